@@ -1,0 +1,21 @@
+"""Every error that lanewise raises."""
+
+from typing import Literal
+
+FaultKind = Literal["bounds", "wait", "hazard", "race", "uninitialized", "deadlock", "trap", "illegal", "limit"]
+
+
+class Error(Exception):
+    """Bad input, or a case that lanewise does not support. The message names the cause."""
+
+
+class KernelError(Error):
+    """A fault in a running kernel. `kind` says which."""
+
+    def __init__(self, kind: FaultKind, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"

@@ -1,0 +1,1 @@
+"""Encodings, the assembler and the rules for wait states."""

@@ -1,0 +1,142 @@
+"""The chips. Code asks a target for a property and never tests its name."""
+
+from dataclasses import dataclass, replace
+
+from lanewise.errors import Error
+
+KIB = 1024
+MAX_WORKGROUP_SIZE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One chip. Each exists once, so targets compare by identity."""
+
+    name: str
+    elf_machine: int  # the low byte of e_flags
+    isa: str  # which of the eight instruction sets it runs: gfx1200 runs gfx1201's
+    generation: str  # cdna1 ... cdna5, rdna3, rdna4: selects matrix layouts and arithmetic
+    major: int  # 9, 11 or 12: the family of encodings
+    wave_sizes: tuple[int, ...]  # the default comes first
+    lds_bytes: int  # the most that one workgroup can have
+    compute_units: int  # of the largest product
+    vgprs: int = 256  # that one wave can address, not counting AGPRs
+    features: frozenset[str] = frozenset()
+    products: tuple[str, ...] = ()
+    generic: tuple[tuple[str, int], ...] = ()  # generic targets whose code it runs, with their ELF machines
+
+    @property
+    def wave_size(self) -> int:
+        return self.wave_sizes[0]
+
+    def has(self, feature: str) -> bool:
+        if feature not in FEATURES:
+            raise KeyError(feature)
+        return feature in self.features
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<target {self.name}>"
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return find_target, (self.name,)
+
+
+FEATURES = {
+    "agprs": "256 accumulation registers",
+    "unified_registers": "AGPRs follow the VGPRs in one file, and tuples start on even registers",
+    "packed_workitem_id": "v0 holds x, y and z in 10 bits each",
+    "architected_scratch": "hardware sets up scratch; without it, code uses a buffer descriptor",
+    "kernarg_preload": "user SGPRs can receive the first kernel arguments",
+    "preload_prologue": "a kernel that preloads starts 256 bytes past its entry",
+    "fnuz": "fp8 and bf8 are the FNUZ formats, not OCP's",
+    "architected_ids": "workgroup and wave ids arrive in TTMP registers",
+    "clusters": "workgroups can form clusters",
+    "wide_buffers": "buffer descriptors have a 57-bit base and a 45-bit size",
+    "global_scratch": "a flat pointer to scratch holds its lane's number",
+}
+
+
+def _features(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_CDNA2 = "agprs unified_registers packed_workitem_id kernarg_preload preload_prologue"
+_RDNA = "packed_workitem_id architected_scratch"
+_GFX9_4 = (("gfx9-4-generic", 0x5F),)
+
+GFX908 = Target("gfx908", 0x30, "gfx908", "cdna1", 9, (64,), 64 * KIB, 120, 256, _features("agprs"), ("MI100",))
+GFX90A = Target(
+    "gfx90a", 0x3F, "gfx90a", "cdna2", 9, (64,), 64 * KIB, 110,
+    features=_features(_CDNA2), products=("MI200", "MI210", "MI250", "MI250X"),
+)  # fmt: skip
+GFX942 = Target(
+    "gfx942", 0x4C, "gfx942", "cdna3", 9, (64,), 64 * KIB, 304,
+    features=_features(f"{_CDNA2} architected_scratch fnuz"),
+    products=("MI300", "MI300A", "MI300X", "MI308X", "MI325X"), generic=_GFX9_4,
+)  # fmt: skip
+GFX950 = Target(
+    "gfx950", 0x4F, "gfx950", "cdna4", 9, (64,), 160 * KIB, 256,
+    features=_features(f"{_CDNA2} architected_scratch"), products=("MI350", "MI350X", "MI355X"), generic=_GFX9_4,
+)  # fmt: skip
+GFX1100 = Target(
+    "gfx1100", 0x41, "gfx1100", "rdna3", 11, (32, 64), 64 * KIB, 96,
+    features=_features(_RDNA), products=("W7900", "RX7900XTX", "RX7900XT"), generic=(("gfx11-generic", 0x54),),
+)  # fmt: skip
+GFX1151 = replace(
+    GFX1100, name="gfx1151", elf_machine=0x4A, isa="gfx1151", compute_units=40, products=("Strix Halo", "RDNA3.5")
+)
+GFX1201 = Target(
+    "gfx1201", 0x4E, "gfx1201", "rdna4", 12, (32, 64), 64 * KIB, 64,
+    features=_features(f"{_RDNA} architected_ids"), products=("R9700", "RX9070XT", "RX9070"),
+    generic=(("gfx12-generic", 0x59),),
+)  # fmt: skip
+GFX1250 = Target(
+    "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
+    features=_features(f"{_RDNA} architected_ids kernarg_preload clusters wide_buffers global_scratch"),
+    products=("MI450", "MI455X"),
+)  # fmt: skip
+
+TARGETS = (GFX908, GFX90A, GFX942, GFX950, GFX1100, GFX1151, GFX1201, GFX1250)
+SIBLINGS = tuple(
+    replace(base, name=name, elf_machine=machine, compute_units=units, products=())
+    for base, name, machine, units in (
+        (GFX1100, "gfx1101", 0x46, 60),
+        (GFX1100, "gfx1102", 0x47, 32),
+        (GFX1100, "gfx1103", 0x44, 12),
+        (GFX1151, "gfx1150", 0x43, 16),
+        (GFX1151, "gfx1152", 0x55, 8),
+        (GFX1151, "gfx1153", 0x58, 4),
+        (GFX1201, "gfx1200", 0x48, 32),
+    )
+)
+
+
+def _spelling(text: str) -> str:
+    return "".join(character for character in text.lower() if character not in " \t\r\n-_")
+
+
+# Reversed, so that a generation's name means its first target.
+_BY_SPELLING = {
+    _spelling(name): target
+    for target in reversed(TARGETS + SIBLINGS)
+    for name in (target.name, target.generation, *target.products)
+}
+
+
+def find_target(name: "str | Target") -> Target:
+    """The target that `name` means: `gfx942`, `MI300X`, `cdna3` or `gfx942:sramecc+:xnack-`, in any letter case."""
+    if isinstance(name, Target):
+        return name
+    processor, *settings = str(name).split(":")
+    for setting in settings:
+        if setting.strip().lower() not in ("sramecc+", "sramecc-", "xnack+", "xnack-"):
+            raise Error(
+                f"unknown feature {setting!r} in target {name!r}; the features are sramecc and xnack, with + or -"
+            )
+    if _spelling(processor) not in _BY_SPELLING:
+        known = ", ".join(target.name for target in TARGETS + SIBLINGS)
+        raise Error(f"unknown target {name!r}; the targets are {known}, or a name such as MI300X or cdna3")
+    return _BY_SPELLING[_spelling(processor)]

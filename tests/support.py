@@ -1,0 +1,36 @@
+"""What tests need from outside the project. Each helper skips, with the reason, where that is missing."""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def reference_path(name):
+    """A file of the reference data (hardware recordings, AMD's layout maps), which is not part of the project."""
+    if "LANEWISE_REFERENCE" not in os.environ:
+        pytest.skip("LANEWISE_REFERENCE does not name the folder of reference data", allow_module_level=True)
+    return Path(os.environ["LANEWISE_REFERENCE"]) / name
+
+
+def reference_json(name):
+    return json.loads(gzip.decompress(reference_path(name).read_bytes()))
+
+
+def llvm_tool(name):
+    """The path of Debian's version 22 of `llvm-mc`, `clang`, `ld.lld` and so on."""
+    path = shutil.which(f"{name}-22")
+    if path is None:
+        pytest.skip(f"needs {name}-22 (Debian's llvm-22, clang-22 and lld-22)", allow_module_level=True)
+    return path
+
+
+def run_tool(name, *arguments, stdin=b""):
+    """Standard output of an LLVM tool that must succeed."""
+    result = subprocess.run([llvm_tool(name), *map(str, arguments)], input=stdin, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+    return result.stdout
