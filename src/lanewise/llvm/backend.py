@@ -1,0 +1,71 @@
+"""The one module that calls LLVM."""
+
+import threading
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal
+
+import llvmlite.binding as binding
+
+VERSION = ".".join(map(str, binding.llvm_version_info))
+Output = Literal["object", "assembly", "ir"]
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+# LLVM's global context is not thread-safe, and one compilation is many calls.
+lock = threading.RLock()
+
+
+def this_processor() -> tuple[str, str, frozenset[str]]:
+    features = frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+@cache
+def _machine(triple: str, cpu: str, features: str, level: int) -> binding.TargetMachine:
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(cpu=cpu, features=features, opt=level, reloc="pic", codemodel="small")
+
+
+def emit(text: str, triple: str, cpu: str, features: str, *, optimize: bool, output: Output = "object") -> bytes:
+    """Compile IR to a relocatable object. Without `optimize`, only variables are promoted before code generation."""
+    with lock, binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        machine = _machine(triple, cpu, features, 3 if optimize else 2)
+        module.triple, module.data_layout = triple, str(machine.target_data)
+        module.verify()
+        tuning = binding.create_pipeline_tuning_options(speed_level=3)
+        with binding.create_pass_builder(machine, tuning) as builder:
+            passes = builder.getModulePassManager() if optimize else binding.create_new_module_pass_manager()
+            if not optimize:
+                passes.add_sroa_pass()
+            passes.run(module, builder)
+            passes.close()
+        if output == "object":
+            return bytes(machine.emit_object(module))
+        return str(machine.emit_assembly(module) if output == "assembly" else module).encode()
+
+
+def emit_amdgpu(text: str, processor: str, features: str = "", output: Output = "object") -> bytes:
+    """Optimise and compile a GPU module. LLVM aborts the process on IR that it cannot select: validate first."""
+    return emit(text, "amdgcn-amd-amdhsa", processor, features, optimize=True, output=output)
+
+
+@cache
+def _engine() -> binding.ExecutionEngine:
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.detach = engine.close = lambda: None  # daemon threads may still be running its code at exit
+    return engine
+
+
+def load_objects(objects: Iterable[bytes]) -> None:
+    with lock:
+        for data in objects:
+            _engine().add_object_file(binding.ObjectFileRef.from_data(data))
+        _engine().finalize_object()
+
+
+def symbol_address(name: str) -> int:
+    with lock:
+        return int(_engine().get_function_address(name))
