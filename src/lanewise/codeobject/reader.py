@@ -1,0 +1,203 @@
+"""A loadable code object, and reading one from whatever file holds it."""
+
+import os
+from bisect import bisect_right
+from functools import cached_property
+from pathlib import Path
+
+from lanewise.codeobject import descriptor, elf
+from lanewise.codeobject.bundles import translation_units
+from lanewise.codeobject.elf import Binding, ElfFile, RelocationKind, Segment, Symbol, SymbolKind
+from lanewise.codeobject.lines import LineRange, line_ranges
+from lanewise.codeobject.linker import link
+from lanewise.codeobject.metadata import Kernel, kernel_records, make_kernel
+from lanewise.codeobject.names import find_symbol
+from lanewise.errors import Error
+from lanewise.targets import SIBLINGS, TARGETS, Target, find_target
+
+MAX_FILE_BYTES = 1 << 32
+Source = bytes | bytearray | memoryview | str | os.PathLike[str]
+
+# Reversed, so that a generic machine means the first target that runs it.
+_MACHINES = {
+    machine: (name, target)
+    for target in reversed(TARGETS + SIBLINGS)
+    for name, machine in ((target.name, target.elf_machine), *target.generic)
+}
+_XNACK_ON = 0x300
+
+
+class CodeObject:
+    """One linked ELF file. Addresses are relative to the start of its image."""
+
+    def __init__(self, file: ElfFile, target: Target) -> None:
+        if file.os_abi != elf.OSABI_HSA:
+            raise Error("the code object was not built for HSA; compile for the triple amdgcn-amd-amdhsa")
+        if file.abi_version not in elf.VERSION_OF_ABI:
+            raise Error(f"code object version {file.abi_version + 2} is not supported; the versions are 4, 5 and 6")
+        if file.kind == elf.ET_REL:
+            file = ElfFile(link(file.data))
+        self._file = file
+        self.data = file.data
+        self.target = target
+        self.version = elf.VERSION_OF_ABI[file.abi_version]
+        self._loads = [header for header in file.segments if header.kind == elf.PT_LOAD]
+        self.segments = tuple(map(self._segment, self._loads))
+        if not self.segments:
+            raise Error("damaged file: it has no segment to load")
+        self.image_size = max(segment.address + segment.size for segment in self.segments)
+        if self.image_size > elf.MAX_IMAGE_BYTES:
+            raise Error(f"the code object needs {self.image_size:,} bytes; the limit is {elf.MAX_IMAGE_BYTES:,}")
+
+        self.symbols: dict[str, Symbol] = {
+            symbol.name: symbol
+            for table in file.sections
+            if table.kind in (elf.SYMTAB, elf.DYNSYM)
+            for symbol, index in file.symbols(table)
+            if symbol.name and symbol.section not in (elf.UNDEFINED, elf.ABSOLUTE)
+            if file.section(index).flags & elf.ALLOC
+        }
+        objects = {name: symbol for name, symbol in self.symbols.items() if symbol.kind == SymbolKind.OBJECT}
+        records: dict[str, dict[str, object]] = {name: {} for name in objects if name.endswith(".kd")}
+        records |= kernel_records(file)
+        kernels = (self._kernel(name, record) for name, record in records.items())
+        self.kernels: dict[str, Kernel] = {kernel.name: kernel for kernel in kernels}
+        self.functions = {name: symbol for name, symbol in self.symbols.items() if symbol.kind == SymbolKind.FUNC}
+        self.variables = {
+            name: symbol for name, symbol in objects.items() if name not in records and "__hip_cuid_" not in name
+        }
+        for symbol in self.variables.values():
+            if symbol.address + symbol.size > self.image_size:
+                raise Error(f"damaged file: variable {symbol.name} lies outside the image")
+
+    def __repr__(self) -> str:
+        return f"<code object for {self.target}: {', '.join(self.kernels)}>"
+
+    def _segment(self, header: elf.ProgramHeader) -> Segment:
+        if header.offset + header.file_size > len(self.data) or header.file_size > header.memory_size:
+            raise Error("truncated or damaged file: a segment does not fit")
+        return Segment(header.address, header.memory_size, bool(header.flags & elf.PF_W), bool(header.flags & elf.PF_X))
+
+    def _kernel(self, name: str, record: dict[str, object]) -> Kernel:
+        if name not in self.symbols:
+            raise Error(f"the metadata names the kernel descriptor {name}, which the code object does not define")
+        address = self.symbols[name].address
+        for load in self._loads:
+            if 0 <= address - load.address <= load.file_size - descriptor.SIZE:
+                start = load.offset + address - load.address
+                found = descriptor.Descriptor(self.target, self.data[start : start + descriptor.SIZE])
+                break
+        else:
+            raise Error(f"damaged file: the kernel descriptor {name} lies outside the image")
+        kernel = make_kernel(name, address, found, record)
+        if kernel.entry % 4 or not any(s.executable and 0 <= kernel.entry - s.address < s.size for s in self.segments):
+            raise Error(f"damaged file: the entry of kernel {kernel.name}, {kernel.entry:#x}, is not in its code")
+        if found.wave_size not in self.target.wave_sizes:
+            raise Error(f"kernel {kernel.name} is built for wave{found.wave_size}, which {self.target} does not have")
+        return kernel
+
+    def kernel(self, name: str) -> Kernel:
+        """A kernel by its symbol, or by its C++ name if that is unambiguous: `k`, `ns::k` or `ns::k<int, 3>`."""
+        return self.kernels[find_symbol(name, self.kernels, "kernel")]
+
+    def variable(self, name: str) -> Symbol:
+        return self.variables[find_symbol(name, self.variables, "variable")]
+
+    def image(self, base: int) -> bytearray:
+        """The memory of the code object when it is loaded at address `base`."""
+        image, file = bytearray(self.image_size), self._file
+        for load in self._loads:
+            image[load.address : load.address + load.file_size] = self.data[load.offset : load.offset + load.file_size]
+        for table in file.sections:
+            if table.kind in (elf.RELA, elf.REL) and table.flags & elf.ALLOC:
+                symbols = [symbol for symbol, _ in file.symbols(file.section(table.link))]
+                for offset, kind, symbol, addend in file.relocations(table, symbols):
+                    if kind.is_pc_relative:
+                        raise Error(f"the relocation R_AMDGPU_{kind.name} is for a linker, and cannot be loaded")
+                    start = base if kind is RelocationKind.RELATIVE64 else _loaded_address(symbol, base)
+                    kind.patch(image, offset, start + addend)
+        return image
+
+    @cached_property
+    def _lines(self) -> list[LineRange]:
+        has_lines = any(section.name == ".debug_line" for section in self._file.sections)
+        return line_ranges(self.data) if has_lines else []
+
+    def source_line(self, address: int) -> tuple[str, int] | None:
+        """The file and line that the instruction at `address` was compiled from, if the code object says."""
+        index = bisect_right(self._lines, address, key=lambda found: found.start) - 1
+        if index < 0 or address >= self._lines[index].end:
+            return None
+        return self._lines[index].file, self._lines[index].line
+
+
+def _loaded_address(symbol: Symbol, base: int) -> int:
+    if symbol.section == elf.UNDEFINED and symbol.name and symbol.binding != Binding.WEAK:
+        raise Error(f"the code object uses the symbol {symbol.name} and does not define it; link in what defines it")
+    return symbol.address + (0 if symbol.section in (elf.ABSOLUTE, elf.UNDEFINED) else base)
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise Error("not a regular file")
+        if size > MAX_FILE_BYTES:
+            raise Error(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot be read: {getattr(error, 'strerror', error)}") from error
+
+
+def _machine(file: ElfFile) -> int:
+    if file.machine != elf.EM_AMDGPU:
+        raise Error("damaged file: a bundle entry is not AMDGPU code")
+    return file.flags & 0xFF
+
+
+def _select(data: bytes, target: Target | None) -> list[CodeObject]:
+    found: list[CodeObject] = []
+    machines: set[int] = set()
+    is_inferred = target is None
+    for unit in translation_units(data):
+        files = [ElfFile(entry) for entry in unit]
+        machines.update(map(_machine, files))
+        if target is None and machines & _MACHINES.keys():
+            target = _MACHINES[min(machines & _MACHINES.keys())][1]
+        if target is not None:
+            runs = [target.elf_machine, *(machine for _, machine in target.generic)]
+            fitting = [file for file in files if _machine(file) in runs]
+            fitting.sort(key=lambda file: (runs.index(_machine(file)), file.flags & _XNACK_ON == _XNACK_ON))
+            found += [CodeObject(file, target) for file in fitting[:1]]
+    held = ", ".join(
+        _MACHINES[machine][0] if machine in _MACHINES else f"an unsupported GPU (ELF machine {machine:#x})"
+        for machine in sorted(machines)
+    )
+    if not machines:
+        raise Error("the bundle holds no AMDGPU code")
+    if not found:
+        raise Error(f"the code is for {held}" + (f", not for {target}" if target else ""))
+    if is_inferred and len(machines) > 1:
+        raise Error(f"the file has code for several targets ({held}); say which one to use")
+    return found
+
+
+def read_all(source: Source, target: Target | str | None = None) -> list[CodeObject]:
+    """One code object for each translation unit that has code for `target` (by default, the file's only target)."""
+    chosen = None if target is None else find_target(target)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _select(bytes(source), chosen)
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"a code object is given as a path or as bytes, not as {type(source).__name__}")
+    try:
+        return _select(_contents(Path(source)), chosen)
+    except Error as error:
+        raise Error(f"{os.fspath(source):.300}: {error}") from error
+
+
+def read(source: Source, target: Target | str | None = None) -> CodeObject:
+    """The code object in an ELF file, an offload bundle or a host binary, given as a path or as bytes."""
+    first, *others = read_all(source, target)
+    if others:
+        raise Error(f"the file has {len(others) + 1} code objects for {first.target}, one for each translation unit")
+    return first
