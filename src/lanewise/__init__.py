@@ -9,9 +9,19 @@ from lanewise.errors import KernelError as KernelError
 # Names load on first use, so that a catalogue query pays for neither NumPy nor LLVM.
 _HOMES: dict[str, str] = {
     "Target": "lanewise.targets",
+    "MatrixInstruction": "lanewise.matrix",
+    "instruction": "lanewise.matrix",
+    "instructions": "lanewise.matrix",
+    "compress": "lanewise.matrix.sparsity",
+    "decompress": "lanewise.matrix.sparsity",
 }
 
 if TYPE_CHECKING:
+    from lanewise.matrix import MatrixInstruction as MatrixInstruction
+    from lanewise.matrix import instruction as instruction
+    from lanewise.matrix import instructions as instructions
+    from lanewise.matrix.sparsity import compress as compress
+    from lanewise.matrix.sparsity import decompress as decompress
     from lanewise.targets import Target as Target
 
 

@@ -1,0 +1,30 @@
+"""What every benchmark shares: timing, and printing a Markdown table."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+from lanewise.cli.tables import Table, as_markdown
+
+
+def best_of(action: Callable[[], object], repeats: int = 5, at_least: float = 0.02) -> float:
+    """Seconds for one call, in the quickest of `repeats` rounds. A round repeats the call for `at_least` seconds."""
+    best = float("inf")
+    for _ in range(repeats):
+        calls, start = 0, perf_counter()
+        while (elapsed := perf_counter() - start) < at_least or not calls:
+            action()
+            calls += 1
+        best = min(best, elapsed / calls)
+    return best
+
+
+def duration(seconds: float) -> str:
+    """Three figures and a unit."""
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= 0.9995 * size:
+            return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[object]], title: str = "") -> None:
+    print(as_markdown(Table(columns, rows, title)), end="\n\n", flush=True)

@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from lanewise.errors import Error
+from lanewise.targets import Target, find_target
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _TargetType(click.ParamType):
+    name = "target"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Target:
+        try:
+            return find_target(value)
+        except Error as error:
+            self.fail(str(error), param, ctx)
+
+
+def target_option(
+    default: str | None = None, *, required: bool = False, help: str = "A chip, such as gfx942, MI300X or cdna3."
+) -> Callable[[Command], Command]:
+    """`--target`, which reaches the command as `target: Target | None`."""
+    fallback: dict[str, Any] = {"default": default, "show_default": True} if default else {}
+    return click.option("-t", "--target", type=_TargetType(), required=required, help=help, **fallback)
+
+
+def json_option(command: Command) -> Command:
+    """`--json`, which reaches the command as `as_json: bool`."""
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+
+
+def style_options(command: Command) -> Command:
+    """`--csv`, `--markdown` and `--json`, which reach the command as `style: str | None`, for `tables.show`."""
+    for style, label in (("json", "JSON"), ("markdown", "Markdown"), ("csv", "CSV")):
+        command = click.option(f"--{style}", "style", flag_value=style, help=f"Print {label}.")(command)
+    return command
+
+
+def wave_option(command: Command) -> Command:
+    return click.option("-w", "--wave", type=int, metavar="32|64", help="Lanes in a wave; RDNA has both.")(command)

@@ -1,0 +1,80 @@
+"""Tables for the terminal, or as CSV, Markdown or JSON."""
+
+import re
+from collections.abc import Sequence
+from io import StringIO
+from typing import NamedTuple
+
+import click
+
+_COLOURS = ("cyan", "yellow", "green", "magenta", "bright_blue", "bright_red", "bright_cyan", "bright_yellow")
+
+
+class Tinted(NamedTuple):
+    """A cell that a terminal shows in colour. Cells with the same `group` have the same colour."""
+
+    text: str
+    group: int
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Table(NamedTuple):
+    columns: Sequence[object]
+    rows: Sequence[Sequence[object]]  # None is an empty cell
+    title: str = ""
+
+    def cells(self) -> list[list[str]]:
+        return [["" if cell is None else str(cell) for cell in row] for row in (self.columns, *self.rows)]
+
+
+def show(*tables: Table, style: str | None = None) -> None:
+    """Prints tables in a style of `options.style_options`. JSON is one list, with an object for each row."""
+    if style == "json":
+        show_json([dict(zip(map(str, table.columns), row, strict=True)) for table in tables for row in table.rows])
+    else:
+        render = {"csv": as_csv, "markdown": as_markdown}.get(style or "", as_text)
+        click.echo("\n\n".join(map(render, tables)))
+
+
+def show_json(value: object) -> None:
+    """Targets, formats and paths print as their names."""
+    import json
+
+    click.echo(json.dumps(value, indent=2, default=str))
+
+
+def as_text(table: Table) -> str:
+    """Aligned columns, never wrapped or cut short. `click.echo` drops the colours unless it writes to a terminal."""
+    header, *body = cells = table.cells()
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    numeric = [all(isinstance(row[at], int | float | None) for row in table.rows) for at in range(len(widths))]
+
+    def line(row: Sequence[object], texts: list[str]) -> str:
+        padded = []
+        for cell, text, width, right in zip(row, texts, widths, numeric, strict=True):
+            gap = " " * (width - len(text))
+            shown = click.style(text, fg=_COLOURS[cell.group % len(_COLOURS)]) if isinstance(cell, Tinted) else text
+            padded.append(gap + shown if right else shown + gap)
+        return "  ".join(padded).rstrip()
+
+    heading = [click.style(text, bold=True) for text in (table.title, line(header, header)) if text]
+    return "\n".join([*heading, *map(line, table.rows, body)])
+
+
+def as_markdown(table: Table) -> str:
+    header, *body = (
+        "| " + " | ".join(re.sub(r"([\\|<*])", r"\\\1", " ".join(cell.split())) for cell in row) + " |"
+        for row in table.cells()
+    )
+    title = [table.title, ""] if table.title else []
+    return "\n".join([*title, header, "|" + "---|" * len(table.columns), *body])
+
+
+def as_csv(table: Table) -> str:
+    import csv
+
+    text = StringIO()
+    csv.writer(text, lineterminator="\n").writerows(table.cells())
+    return text.getvalue().removesuffix("\n")
