@@ -12,7 +12,7 @@ _COMPRESSED, _EXCLUDE = 0x800, 0x80000000
 
 
 def _output_name(header: SectionHeader) -> str:
-    return next((name for name in _MERGED if header.name.startswith(f"{name}.")), header.name)
+    return next((name for name in _MERGED if f"{header.name}.".startswith(f"{name}.")), header.name)
 
 
 def _is_kept(header: SectionHeader) -> bool:
