@@ -46,7 +46,8 @@ class Target:
 
 FEATURES = {
     "agprs": "256 accumulation registers",
-    "unified_registers": "AGPRs follow the VGPRs in one file, and tuples start on even registers",
+    "unified_registers": "AGPRs follow the VGPRs in one file",
+    "aligned_tuples": "tuples of vector registers start on even registers",
     "packed_workitem_id": "v0 holds x, y and z in 10 bits each",
     "architected_scratch": "hardware sets up scratch; without it, code uses a buffer descriptor",
     "kernarg_preload": "user SGPRs can receive the first kernel arguments",
@@ -63,7 +64,7 @@ def _features(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_CDNA2 = "agprs unified_registers packed_workitem_id kernarg_preload preload_prologue"
+_CDNA2 = "agprs unified_registers aligned_tuples packed_workitem_id kernarg_preload preload_prologue"
 _RDNA = "packed_workitem_id architected_scratch"
 _GFX9_4 = (("gfx9-4-generic", 0x5F),)
 
@@ -95,7 +96,7 @@ GFX1201 = Target(
 )  # fmt: skip
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
-    features=_features(f"{_RDNA} architected_ids kernarg_preload clusters wide_buffers global_scratch"),
+    features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch"),
     products=("MI450", "MI455X"),
 )  # fmt: skip
 

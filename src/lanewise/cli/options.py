@@ -11,14 +11,11 @@ from lanewise.targets import Target, find_target
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class _TargetType(click.ParamType):
-    name = "target"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Target:
-        try:
-            return find_target(value)
-        except Error as error:
-            self.fail(str(error), param, ctx)
+def _read_target(context: click.Context, option: click.Parameter, name: str | None) -> Target | None:
+    try:
+        return None if name is None else find_target(name)
+    except Error as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def target_option(
@@ -26,7 +23,9 @@ def target_option(
 ) -> Callable[[Command], Command]:
     """`--target`, which reaches the command as `target: Target | None`."""
     fallback: dict[str, Any] = {"default": default, "show_default": True} if default else {}
-    return click.option("-t", "--target", type=_TargetType(), required=required, help=help, **fallback)
+    return click.option(
+        "-t", "--target", callback=_read_target, metavar="TARGET", required=required, help=help, **fallback
+    )
 
 
 def json_option(command: Command) -> Command:

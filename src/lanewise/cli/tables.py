@@ -1,6 +1,7 @@
 """Tables for the terminal, or as CSV, Markdown or JSON."""
 
 import re
+import sys
 from collections.abc import Sequence
 from io import StringIO
 from typing import NamedTuple
@@ -39,10 +40,14 @@ def show(*tables: Table, style: str | None = None) -> None:
 
 
 def show_json(value: object) -> None:
-    """Targets, formats and paths print as their names."""
+    """Targets, formats and paths print as their names. A list has one item on each line."""
     import json
 
-    click.echo(json.dumps(value, indent=2, default=str))
+    if isinstance(value, list) and value:
+        encode = json.JSONEncoder(default=str).encode
+        click.echo("[\n  " + ",\n  ".join(map(encode, value)) + "\n]")
+    else:
+        click.echo(json.dumps(value, indent=2, default=str))
 
 
 def as_text(table: Table) -> str:
@@ -61,6 +66,25 @@ def as_text(table: Table) -> str:
 
     heading = [click.style(text, bold=True) for text in (table.title, line(header, header)) if text]
     return "\n".join([*heading, *map(line, table.rows, body)])
+
+
+def in_bands(table: Table) -> list[Table]:
+    """A grid as several that each fit the terminal and repeat its first column. Other output gets it whole."""
+    if not sys.stdout.isatty():
+        return [table]
+    from shutil import get_terminal_size
+
+    first, *others = (max(map(len, column)) + 2 for column in zip(*table.cells(), strict=True))
+    fitting = max(1, (get_terminal_size().columns - first) // max(others))
+    count = 1 << (fitting.bit_length() - 1)
+    return [
+        Table(
+            [table.columns[0], *table.columns[start : start + count]],
+            [[row[0], *row[start : start + count]] for row in table.rows],
+            table.title if start == 1 else "",
+        )
+        for start in range(1, len(table.columns), count)
+    ]
 
 
 def as_markdown(table: Table) -> str:

@@ -97,10 +97,10 @@ class Layout:
 
     def lane_fields(self, axis: int) -> tuple[Field, ...]:
         """The lane's share of a coordinate, for code generators. A slot's share is `element(slot, 0)[axis]`."""
-        return _fields(self.lane_bits, axis)
+        return fields_of(self.lane_bits, axis)
 
     def slot_fields(self, axis: int) -> tuple[Field, ...]:
-        return _fields(self.slot_bits, axis)
+        return fields_of(self.slot_bits, axis)
 
     def position(self, block: int, row: int, column: int) -> tuple[int, int]:
         """The slot and the first lane from which the instruction reads an element."""
@@ -158,7 +158,7 @@ class Layout:
         return shares
 
 
-def _fields(bits: tuple[Bit | None, ...], axis: int) -> tuple[Field, ...]:
+def fields_of(bits: tuple[Bit | None, ...], axis: int) -> tuple[Field, ...]:
     fields: list[Field] = []
     for low, bit in enumerate(bits):
         if bit is None or bit.axis != axis:

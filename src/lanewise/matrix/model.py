@@ -304,7 +304,7 @@ class MatrixInstruction:
     def pack(self, operand: str, matrix: "ArrayLike", **given: Any) -> "NDArray[np.uint32]":
         """The registers that hold a matrix, as uint32[register, lane]. Several blocks make a leading axis.
 
-        Values are rounded to the operand's format; unsigned integers as wide as its dtype are taken as bit patterns.
+        Floats are rounded to the operand's format; unsigned integers as wide as its dtype are taken as bit patterns.
         For a sparse A or its index, give the dense 2:4 matrix, or the K/2 stored columns.
         """
         from lanewise.matrix.packing import pack
@@ -318,6 +318,21 @@ class MatrixInstruction:
         from lanewise.matrix.packing import unpack
 
         return unpack(self.modified(**given), self.operand(operand), registers, index)
+
+    def svg(self, *operands: str, block: int = 0) -> str:
+        """A picture of one block: of the operands named, or else of them all."""
+        from lanewise.matrix.drawing import svg
+
+        return svg(self, tuple(map(self.operand, operands)), block)
+
+    def html(self) -> str:
+        """A self-contained page on which pointing at an element of D lights up what feeds it."""
+        from lanewise.matrix.drawing import page
+
+        return page(self)
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ _SYMBOLS = {
     **{f"matrix_scale_fmt_{name}": code for code, name in enumerate(("e8", "e5m3", "e4m3"))},
     **{f"matrix_scale_row{code}": code for code in range(2)},
 }
+IGNORED = "ignored"
 _FORMAT_CODES = ", ".join(f"{code} {each}" for code, each in enumerate(MIXED_FORMATS))
 
 
@@ -41,7 +42,7 @@ def _of_mfma(inst: "MatrixInstruction") -> dict[str, Modifier]:
     early = inst.target.generation in ("cdna1", "cdna2")
     if inst.sparse:
         if inst.index_sets == 1:
-            return {"cbsz": Modifier(range(8), "ignored"), "abid": Modifier(range(16), "ignored")}
+            return {"cbsz": Modifier(range(8), IGNORED), "abid": Modifier(range(16), IGNORED)}
         legal["cbsz"] = Modifier(range(8), "if either low bit is set, the first index set is used")
         legal["abid"] = Modifier(range(16), f"picks one of {inst.index_sets} index sets")
     elif inst.mixed:
@@ -79,8 +80,8 @@ def _of_wmma(inst: "MatrixInstruction") -> dict[str, Modifier]:
         legal["neg_lo"] = Modifier(range(8), "bits 0, 1 and 2 negate A, B and C")
         legal["neg_hi"] = Modifier((0, 4), "bit 2 takes |C| first")
     elif not inst.sparse:
-        legal["neg_lo"] = Modifier((0, 4), "bit 2 negates C" if newest else "ignored")
-        legal["neg_hi"] = Modifier((0, 4), "bit 2 takes |C| first" if newest else "ignored")
+        legal["neg_lo"] = Modifier((0, 4), "bit 2 negates C" if newest else IGNORED)
+        legal["neg_hi"] = Modifier((0, 4), "bit 2 takes |C| first" if newest else IGNORED)
     if inst.target.generation == "rdna3" and inst.d.bits == 16:
         legal["op_sel"] = Modifier(range(8), "bit 2 puts C and D in the high half of each register")
     if inst.index_sets > 1:

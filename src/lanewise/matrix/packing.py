@@ -111,7 +111,7 @@ def _codes(inst: "MatrixInstruction", operand: str, values: NDArray[Any]) -> NDA
         choices = {"A": inst.a_formats, "B": inst.b_formats}.get(operand, (number_format,))
         least, greatest = min(each.min for each in choices), max(each.max for each in choices)
         numbers = values.astype(np.float64)
-        legal = (numbers >= least) & (numbers <= (mask if values.dtype.kind == "u" else greatest))
+        legal = (numbers >= least) & (numbers <= (mask if values.dtype == number_format.code_dtype else greatest))
         _require(legal & (numbers == np.floor(numbers)), values, f"{what} holds integers from {least} to {greatest}")
         return (numbers.astype(np.int64) & mask).astype(np.uint64)
     if values.dtype == number_format.code_dtype:
@@ -136,6 +136,11 @@ def _rounded(what: str, values: NDArray[Any], number_format: Format) -> NDArray[
     kept = (back == wide) | (np.isnan(back) & np.isnan(wide))
     in_range = (wide >= number_format.min) & (wide <= number_format.max)
     _require(kept | in_range, values, f"{what} is {number_format}, from {number_format.min:g} to {number_format.max:g}")
+    if values.dtype.kind in "iu" or not number_format.fraction_bits:
+        # Such numbers are more likely to be bit patterns than values meant for rounding.
+        _require(
+            kept, values, f"{what} takes values that {number_format} holds, or codes as {number_format.code_dtype}"
+        )
     return rounded
 
 

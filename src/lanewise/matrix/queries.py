@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from lanewise.errors import Error
-from lanewise.formats import F16, FNUZ_TWINS, XF32, Format, find_format
+from lanewise.formats import F16, FNUZ_TWINS, FORMATS, XF32, Format, find_format
 from lanewise.matrix.catalogue import Entry, entries
 from lanewise.matrix.model import MatrixInstruction
 from lanewise.targets import TARGETS, Target, find_target
@@ -177,8 +177,8 @@ def targets_with(name: str) -> list[Target]:
     return [chip for chip in TARGETS if _spelling(name) in _by_spelling(chip.generation)]
 
 
-def _entry(chip: Target | None, name: str) -> Entry:
-    if chip and (entry := _by_spelling(chip.generation).get(_spelling(name))):
+def _entry(chip: Target, name: str) -> Entry:
+    if entry := _by_spelling(chip.generation).get(_spelling(name)):
         return entry
     raise unknown_name(chip, name)
 
@@ -222,13 +222,15 @@ def _advice(chip: Target, query: _Query) -> list[str]:
 def _nothing_fits(chip: Target, wave: int | None, query: _Query, given: tuple[object, ...]) -> str:
     def distance(inst: MatrixInstruction) -> tuple[int, ...]:
         missed = query.misses(inst)
-        return sum(name in ("a", "b") for name in missed), "sparse" in missed, len(missed), *_preference(inst)
+        wanted = query.a or query.b or inst.a
+        unlike = (wanted.is_float != inst.a.is_float, abs(wanted.bits - inst.a.bits))
+        return sum(name in ("a", "b") for name in missed), *unlike, "sparse" in missed, len(missed), *_preference(inst)
 
     ranked = sorted(_candidates(chip, wave, query), key=distance)
     nearest = [inst for inst in ranked if distance(inst)[0] == distance(ranked[0])[0]][:_NEIGHBOURS_SHOWN]
     lines = [f"{chip} has no matrix instruction with {query}.".replace(", sparse=False", ""), *_advice(chip, query)]
     if distance(ranked[0])[0]:
-        formats = dict.fromkeys(each for inst in ranked for each in inst.a_formats)
+        formats = [each for each in FORMATS if any(each in inst.a_formats for inst in ranked)]
         lines.append(f"Its input formats are {', '.join(map(str, formats))}.")
     lines.append("The nearest legal ones are:")
     for inst in nearest:

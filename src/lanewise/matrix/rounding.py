@@ -15,7 +15,7 @@ _SUMMARIES: dict[Algorithm, str] = {
     "G": "products are truncated to a window below the largest of their group",
     "R3": "pairs of products are aligned, truncated and added in ones' complement",
     "R4": "products are rounded down to a window below the largest of their group",
-    "ideal": "a stand-in for unknown hardware: everything is summed exactly and rounded once",
+    "ideal": "everything is summed exactly and rounded once, as a stand-in for unknown hardware",
     "integer": "wraps at 32 bits",
 }
 
