@@ -76,7 +76,7 @@ def test_layout_shows_signs():
 
 
 def test_what_feeds_an_output():
-    assert grid(f"layout {BLOCKS} D[1][2].B3 --inputs")[4] == ["3", "v1{13}.[31:16]", "v1{14}.[31:16]"]
+    assert grid(f"layout {BLOCKS} D[1][2].B3 --inputs")[1] == ["0", "v0{13}.[15:0]", "v0{14}.[15:0]", "v1{14}"]
     assert run(f"layout {BLOCKS} -l 14 -r 1 --inputs") == run(f"layout {BLOCKS} D[1][2].B3 --inputs")
     (output,) = json.loads(run("layout v_mfma_scale_f32_32x32x64_f8f6f4 D[1][2] --inputs --json"))
     assert len(output["inputs"]) == 1 + 2 * 64 + 2 * 2

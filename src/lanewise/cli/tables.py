@@ -9,6 +9,7 @@ from typing import NamedTuple
 import click
 
 _COLOURS = ("cyan", "yellow", "green", "magenta", "bright_blue", "bright_red", "bright_cyan", "bright_yellow")
+_PAINTS = [click.style("%s", fg=colour) for colour in _COLOURS]
 
 
 class Tinted(NamedTuple):
@@ -60,7 +61,7 @@ def as_text(table: Table) -> str:
         padded = []
         for cell, text, width, right in zip(row, texts, widths, numeric, strict=True):
             gap = " " * (width - len(text))
-            shown = click.style(text, fg=_COLOURS[cell.group % len(_COLOURS)]) if isinstance(cell, Tinted) else text
+            shown = _PAINTS[cell.group % len(_PAINTS)] % text if isinstance(cell, Tinted) else text
             padded.append(gap + shown if right else shown + gap)
         return "  ".join(padded).rstrip()
 
@@ -70,7 +71,7 @@ def as_text(table: Table) -> str:
 
 def in_bands(table: Table) -> list[Table]:
     """A grid as several that each fit the terminal and repeat its first column. Other output gets it whole."""
-    if not sys.stdout.isatty():
+    if not sys.stdout.isatty() or len(table.columns) < 3:
         return [table]
     from shutil import get_terminal_size
 

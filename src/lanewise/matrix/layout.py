@@ -88,12 +88,9 @@ class Layout:
 
     def element(self, slot: int, lane: int) -> Element:
         """The block, row and column that a slot of a lane stands for, before `source_lanes` applies."""
-        coordinates = [0, 0, 0]
-        for number, bits in ((slot, self.slot_bits), (lane, self.lane_bits)):
-            for position, bit in enumerate(bits):
-                if bit:
-                    coordinates[bit.axis] |= (number >> position & 1) << bit.position
-        return coordinates[BLOCK], coordinates[ROW], coordinates[COLUMN]
+        of_slots, of_lanes = self._elements
+        first, second = of_slots[slot], of_lanes[lane % len(of_lanes)]
+        return first[BLOCK] | second[BLOCK], first[ROW] | second[ROW], first[COLUMN] | second[COLUMN]
 
     def lane_fields(self, axis: int) -> tuple[Field, ...]:
         """The lane's share of a coordinate, for code generators. A slot's share is `element(slot, 0)[axis]`."""
@@ -116,7 +113,10 @@ class Layout:
 
     def held(self, lane: int) -> list[tuple[Location, Element]]:
         """Everything that the instruction reads from a lane, lowest bits first."""
-        readers = [each for each, source in enumerate(self.source_lanes or range(self.lanes)) if source == lane]
+        if self.source_lanes:
+            readers = [each for each, source in enumerate(self.source_lanes) if source == lane]
+        else:
+            readers = [lane] if lane < self.lanes else []
         return [
             (Location(lane, *divmod(self.offset + slot * self.stride, REGISTER_BITS), self.width), element)
             for slot in range(self.slots)
@@ -145,6 +145,19 @@ class Layout:
             slot_bits=tuple(map(swap, self.slot_bits)),
             lane_bits=tuple(swap(bit) if bit else None for bit in self.lane_bits),
         )
+
+    @cached_property
+    def _elements(self) -> tuple[list[list[int]], ...]:
+        """Each slot's share of the three coordinates, and each lane's."""
+        tables = ([[0, 0, 0]], [[0, 0, 0]])
+        for table, bits in zip(tables, (self.slot_bits, self.lane_bits), strict=True):
+            for bit in bits:
+                added = [share.copy() for share in table]
+                if bit:
+                    for share in added:
+                        share[bit.axis] |= 1 << bit.position
+                table += added
+        return tables
 
     @cached_property
     def _shares(self) -> tuple[list[int], ...]:

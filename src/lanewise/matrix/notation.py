@@ -1,6 +1,7 @@
 """Elements, locations and layouts in writing. Elements and locations look as they do in AMD's calculator."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import TYPE_CHECKING
 
 from lanewise.matrix.layout import BLOCK, COLUMN, REGISTER_BITS, ROW, Bit, Layout, Location, fields_of
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 _AXIS_NAMES = {"A": "ik", "B": "kj", "C": "ij", "D": "ij", "index": "ik", "scale_a": "it", "scale_b": "jt"}
 
 
+@cache
 def registers_text(register: int, low_bit: int, bit_count: int, lane: str = "") -> str:
     """`v1.[15:0]`, or `v[0:1].[35:30]` for bits that cross into the next register."""
     high_bit = low_bit + bit_count - 1
@@ -21,7 +23,9 @@ def registers_text(register: int, low_bit: int, bit_count: int, lane: str = "") 
 
 def location_text(copies: list[Location]) -> str:
     """`v1{19}.[15:0]` is the low half of the operand's second register in lane 19."""
-    return registers_text(*copies[0][1:], lane="{" + ",".join(str(copy.lane) for copy in copies) + "}")
+    lane, register, low_bit, bit_count = copies[0]
+    lanes = lane if len(copies) == 1 else ",".join(str(copy.lane) for copy in copies)
+    return registers_text(register, low_bit, bit_count, "{%s}") % lanes
 
 
 def element_text(inst: "MatrixInstruction", operand: str, row: int, col: object, block: int = 0) -> str:

@@ -1,6 +1,5 @@
 """Finding instructions by name, formats and sizes, and saying what exists when nothing fits."""
 
-import re
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -99,7 +98,7 @@ def instruction(
     given = (a, b, c, d)
     query = _query(chip, given, (m, n, k, blocks, sparse, scaled, scale_block))
     if name is not None:
-        inst = _bind(chip, _wave(chip, wave), _entry(chip, name), query.a, query.b)
+        inst = _bind(chip, _wave(chip, wave), _entry(chip, str(name)), query.a, query.b)
         if missed := query.misses(inst):
             raise Error(_mismatch(inst, query, missed))
     elif found := _matches(chip, wave, query):
@@ -107,7 +106,7 @@ def instruction(
     else:
         raise Error(_nothing_fits(chip, wave, query, given))
     result = inst.modified(**modifiers)
-    if query.misses(result):
+    if result is not inst and query.misses(result):
         raise Error(f"the modifiers select {result.a} × {result.b} in {inst}, which contradicts {query}")
     return result
 
@@ -162,8 +161,8 @@ def _preference(inst: MatrixInstruction) -> tuple[int, ...]:
 
 def _spelling(name: str) -> str:
     """What a mnemonic has in common with its aliases, its intrinsic and its clang builtin."""
-    stem = re.sub(r"^(v_|llvm\.amdgcn\.|__builtin_amdgcn_)|_e64$", "", str(name).strip().lower())
-    return stem.replace("_", "").replace(".", "")
+    stem = name.strip().lower().removeprefix("v_").removeprefix("llvm.amdgcn.").removeprefix("__builtin_amdgcn_")
+    return stem.removesuffix("_e64").replace("_", "").replace(".", "")
 
 
 @cache

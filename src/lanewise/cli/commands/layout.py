@@ -1,6 +1,6 @@
 import re
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Iterable, Iterator
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import click
@@ -87,7 +87,7 @@ def command(
     else:
         tables = [] if style == "json" else [_by_element(inst, operand, row, col, block) for operand in whole]
         tables += [_listing(inst, named)] if named else []
-        records = _records(inst, named + [e for operand in whole for e in _elements(inst, operand, row, col, block)])
+        records = _records(inst, chain(named, *(_elements(inst, operand, row, col, block) for operand in whole)))
     if style == "json":
         show_json(list(records))
         return
@@ -145,7 +145,7 @@ def _listing(inst: MatrixInstruction, elements: list[_Element]) -> Table:
     return Table(["element", "location"], [[element_text(inst, *each), _place(inst, each)] for each in elements])
 
 
-def _records(inst: MatrixInstruction, elements: list[_Element]) -> Iterator[dict[str, object]]:
+def _records(inst: MatrixInstruction, elements: Iterable[_Element]) -> Iterator[dict[str, object]]:
     for element in elements:
         for location in inst.locate(*element):
             yield element._asdict() | location._asdict()
@@ -209,16 +209,19 @@ def _addend(inst: MatrixInstruction, output: _Element) -> _Element:
 def _inputs_table(inst: MatrixInstruction, output: _Element) -> Table:
     place, terms, addend = _place(inst, output), _terms(inst, output), _addend(inst, output)
     return Table(
-        ["k", *(factor.operand for factor in terms[0])],
-        [[k, *(_place(inst, factor) for factor in factors)] for k, factors in enumerate(terms)],
-        f"{element_text(inst, *output)} in {place} is {addend.operand} in {_place(inst, addend)} plus these products",
+        [f"{element_text(inst, *output)}: k", *(factor.operand for factor in terms[0]), addend.operand],
+        [
+            [k, *(_place(inst, factor) for factor in factors), None if k else _place(inst, addend)]
+            for k, factors in enumerate(terms)
+        ],
+        f"{element_text(inst, *output)} in {place} is {addend.operand} plus these products",
     )
 
 
 def _input_records(inst: MatrixInstruction, outputs: list[_Element]) -> Iterator[dict[str, object]]:
     for output in outputs:
         feeding = dict.fromkeys([_addend(inst, output), *(each for term in _terms(inst, output) for each in term)])
-        yield next(_records(inst, [output])) | {"inputs": list(_records(inst, list(feeding)))}
+        yield next(_records(inst, [output])) | {"inputs": list(_records(inst, feeding))}
 
 
 def _transposed(table: Table) -> Table:
