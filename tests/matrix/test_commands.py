@@ -64,6 +64,7 @@ def test_layout_by_lane():
     rows = grid(f"layout {BLOCKS} A --by-lane --cbsz 1")
     assert (rows[1][1], rows[5][1]) == ("A[0][0].B0 A[0][0].B1", "unused")
     assert grid("layout v_smfmac_f32_16x16x32_f16 -t gfx942 A -l 17")[1][2] == "A[1][8..11]#1"
+    assert grid("layout v_wmma_i32_16x16x16_iu4 A -t rdna4 -w 64 -l 40")[1] == ["40", "unused"]
     assert len(json.loads(run(f"layout {F16} --by-lane --json"))) == 4 * 256
 
 

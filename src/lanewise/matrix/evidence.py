@@ -64,7 +64,7 @@ _EARLY_CDNA = Evidence("validated", "MMA-Sim, and Khattak and Mikaitis; no publi
 _EARLY_FUSED = Evidence("validated", "MMA-Sim; no public recordings, NaN bits unknown")
 _WRAPS = Evidence("inferred", "wrapping from the ISA guide")
 _SATURATES = Evidence("inferred", "wrapping from the ISA guide, saturation from rocjitsu")
-_W7900 = Evidence("validated", "rocjitsu, on a W7900")
+_W7900 = Evidence("validated", "rocjitsu, on a W7900 (gfx1100)")
 _R9700 = Evidence("validated", "rocjitsu, on an R9700 and an RX 9070 XT")
 _UNKNOWN = Evidence("unknown", "no hardware-derived model or recording is public")
 

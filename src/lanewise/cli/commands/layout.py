@@ -180,6 +180,8 @@ def _by_lane(inst: MatrixInstruction, operand: str, lane: int | None, register: 
         text = stored_element_text(inst, operand, held.row, held.col, held.block)
         slots.setdefault(held[3:], {}).setdefault(each, []).append(text)
     ordered = sorted(slots)
+    if not ordered:
+        return Table([f"{operand}: lane", "registers"], [[each, "unused"] for each in _only(lane, inst.wave)])
     return Table(
         [f"{operand}: lane", *(registers_text(*slot) for slot in ordered)],
         [
