@@ -1,7 +1,7 @@
 """The `lanewise` command. Each module of `lanewise.cli.commands` is a subcommand, loaded only when it runs."""
 
+import os
 from importlib import import_module
-from pathlib import Path
 
 import click
 
@@ -10,7 +10,9 @@ from lanewise.errors import Error
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(path.stem for path in (Path(__file__).parent / "commands").glob("[a-z]*.py"))
+        # Not pathlib, whose import would be a tenth of a query's time.
+        files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
+        return sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
