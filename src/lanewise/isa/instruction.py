@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from lanewise.isa.table import Form
 
 # Scalar registers are numbered alike on every target. s0 to s105 come first (on gfx9 the last four of those are
 # flat_scratch and xnack_mask).
@@ -57,7 +60,8 @@ class Instruction(NamedTuple):
     - Matrix: `vdst`, `src0`, `src1`, `src2` (C, or the sparse index), `scale_src0`, `scale_src1`.
     - Memory: `vdst` or `sdst` (loaded or returned), `vdata`, `vdata1` or `sdata` (stored), `vaddr`, `saddr`, `sbase`,
       `srsrc`, `soffset`. One that is `off` is absent. An atomic has `vdst` (or `sdst`) exactly when it returns, even
-      where it shares its field with the data. Tensor moves have `group0` to `group3`.
+      where it shares its field with the data. Tensor moves have `group0` to `group3`. The LDS address of an
+      asynchronous copy is `ldsaddr`.
 
     `fields` holds every other field that the opcode uses, under LLVM's modifier name; one that is absent is 0.
     Per-source bits are masks with bit n for `src<n>`: `neg`, `abs`, `sext`, `neg_lo`, `neg_hi`, `op_sel` (bit 3 is
@@ -72,3 +76,4 @@ class Instruction(NamedTuple):
     operands: Mapping[str, Operand]
     fields: Mapping[str, int]
     pair: "Instruction | None" = None  # a VOPD instruction is its X half, and this is the Y half
+    form: "Form | None" = None  # its row of the table: operand types, legal modifiers, syntax
