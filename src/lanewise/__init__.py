@@ -8,6 +8,7 @@ from lanewise.errors import KernelError as KernelError
 
 # Names load on first use, so that a catalogue query pays for neither NumPy nor LLVM.
 _HOMES: dict[str, str] = {
+    "Device": "lanewise.emulator.device",
     "Target": "lanewise.targets",
     "MatrixInstruction": "lanewise.matrix",
     "instruction": "lanewise.matrix",
@@ -17,6 +18,7 @@ _HOMES: dict[str, str] = {
 }
 
 if TYPE_CHECKING:
+    from lanewise.emulator.device import Device as Device
     from lanewise.matrix import MatrixInstruction as MatrixInstruction
     from lanewise.matrix import instruction as instruction
     from lanewise.matrix import instructions as instructions

@@ -54,6 +54,10 @@ FEATURES = {
     "preload_prologue": "a kernel that preloads starts 256 bytes past its entry",
     "fnuz": "fp8 and bf8 are the FNUZ formats, not OCP's",
     "architected_ids": "workgroup and wave ids arrive in TTMP registers",
+    "sramecc": "with ECC on, as it is by default, a 16-bit load writes the whole register",
+    "flushing_atomics": "global f32 atomic addition flushes subnormals",
+    "known_fp8_conversion": "the overflow and NaN rules of conversions to 8-bit floats are established",
+    "e5m3": "CLAMP makes fp8 conversions use the unsigned E5M3 format",
     "clusters": "workgroups can form clusters",
     "wide_buffers": "buffer descriptors have a 57-bit base and a 45-bit size",
     "global_scratch": "a flat pointer to scratch holds its lane's number",
@@ -64,18 +68,30 @@ def _features(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_CDNA2 = "agprs unified_registers aligned_tuples packed_workitem_id kernarg_preload preload_prologue"
+_CDNA2 = "agprs sramecc unified_registers aligned_tuples packed_workitem_id kernarg_preload preload_prologue"
 _RDNA = "packed_workitem_id architected_scratch"
 _GFX9_4 = (("gfx9-4-generic", 0x5F),)
 
-GFX908 = Target("gfx908", 0x30, "gfx908", "cdna1", 9, (64,), 64 * KIB, 120, 256, _features("agprs"), ("MI100",))
+GFX908 = Target(
+    "gfx908",
+    0x30,
+    "gfx908",
+    "cdna1",
+    9,
+    (64,),
+    64 * KIB,
+    120,
+    256,
+    _features("agprs sramecc flushing_atomics"),
+    ("MI100",),
+)
 GFX90A = Target(
     "gfx90a", 0x3F, "gfx90a", "cdna2", 9, (64,), 64 * KIB, 110,
-    features=_features(_CDNA2), products=("MI200", "MI210", "MI250", "MI250X"),
+    features=_features(f"{_CDNA2} flushing_atomics"), products=("MI200", "MI210", "MI250", "MI250X"),
 )  # fmt: skip
 GFX942 = Target(
     "gfx942", 0x4C, "gfx942", "cdna3", 9, (64,), 64 * KIB, 304,
-    features=_features(f"{_CDNA2} architected_scratch fnuz"),
+    features=_features(f"{_CDNA2} architected_scratch fnuz known_fp8_conversion"),
     products=("MI300", "MI300A", "MI300X", "MI308X", "MI325X"), generic=_GFX9_4,
 )  # fmt: skip
 GFX950 = Target(
@@ -91,12 +107,12 @@ GFX1151 = replace(
 )
 GFX1201 = Target(
     "gfx1201", 0x4E, "gfx1201", "rdna4", 12, (32, 64), 64 * KIB, 64,
-    features=_features(f"{_RDNA} architected_ids"), products=("R9700", "RX9070XT", "RX9070"),
+    features=_features(f"{_RDNA} architected_ids known_fp8_conversion"), products=("R9700", "RX9070XT", "RX9070"),
     generic=(("gfx12-generic", 0x59),),
 )  # fmt: skip
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
-    features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch"),
+    features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch e5m3"),
     products=("MI450", "MI455X"),
 )  # fmt: skip
 

@@ -133,13 +133,13 @@ def define(label: str, result: Type | None, parameters: Sequence[Type], body: Ca
     return function
 
 
-def invoke(callee: Function, *arguments: Operand) -> Value:
+def invoke(callee: Function, *arguments: Operand, marker: str = "call") -> Value:
     """Call a function that is compiled, and cached, by itself."""
     caller = current()
     caller.callees[callee.name] = callee
     caller.declarations[callee.declaration] = None
     values = [as_value(argument, type) for argument, type in zip(arguments, callee.parameters, strict=True)]
-    return call_text(f'@"{callee.name}"', callee.result, values)
+    return call_text(f'@"{callee.name}"', callee.result, values, marker)
 
 
 class Routine:
@@ -159,6 +159,10 @@ class Routine:
 
     def __call__(self, *arguments: Operand, **choices: Hashable) -> Value:
         return invoke(self.function(**choices), *arguments)
+
+    def inline(self, *arguments: Value, **choices: Hashable) -> Value | None:
+        """Emit the body here. It must not return early."""
+        return self._body(*arguments, **choices)
 
 
 def routine(result: Type | None, *parameters: Type) -> Callable[[Callable[..., Value | None]], Routine]:

@@ -1,0 +1,189 @@
+"""One launch: spreading workgroups over threads, and serving the waves that stop.
+
+Native code comes back to Python after each slice of fuel, which is where Ctrl-C, limits and progress are seen.
+"""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from lanewise.emulator.arguments import Arguments
+from lanewise.emulator.arrays import Span
+from lanewise.emulator.faults import describe_code, describe_wave, kernel_error
+from lanewise.emulator.memory.bounds import region_table
+from lanewise.emulator.program import Program
+from lanewise.emulator.progress import Progress
+from lanewise.emulator.residence import Dimensions, Residence, Shape, idle_residences
+from lanewise.emulator.scheduler import run_slot
+from lanewise.emulator.state import Activity, Launch, Status
+from lanewise.errors import KernelError
+
+_SLICE = 300_000  # fuel: a few milliseconds
+_SHORT_SLICE = 20_000  # before other threads are worth starting, and for a workgroup that seems to spin
+_PATIENCE = 500  # slices in which no workgroup ends or polls, after which more become resident anyway
+_MAX_RESIDENT_BYTES = 4 << 30
+
+
+class Report(NamedTuple):
+    instructions: int  # wave instructions executed
+    approximate: tuple[str, ...]  # mnemonics run whose bits are not known to match hardware
+
+
+class Dispatch:
+    def __init__(
+        self,
+        program: Program,
+        shape: Shape,
+        clusters: Dimensions,
+        arguments: Arguments,
+        spans: list[Span],
+        further_spans: Callable[[], Iterable[Span]],
+        max_instructions: int | None,
+    ) -> None:
+        self.program, self.shape, self.clusters, self.arguments = program, shape, clusters, arguments
+        self.spans, self._further_spans, self._max_instructions = spans, further_spans, max_instructions
+        self.launch = Launch(
+            count=math.prod(clusters), grid_x=clusters[0], grid_y=clusters[1], entry=program.first_record().record
+        )
+        user_sgprs = arguments.user_sgprs()
+        ctypes.memmove(self.launch.user_sgprs, user_sgprs, len(user_sgprs))
+        self._tables: list[object] = []
+        self._widened = False
+        self._publish_regions()
+        self._residences: list[Residence] = []
+        self._executed: dict[Residence, int] = {}  # as of each one's last slice
+        self._lock = threading.Lock()
+        self._failure: BaseException | None = None
+
+    def _publish_regions(self) -> None:
+        readable = region_table([span[:2] for span in self.spans])
+        writable = region_table([span[:2] for span in self.spans if span.writable])
+        self._tables += readable, writable  # another thread may still be reading the last ones
+        self.launch.readable, self.launch.writable = ctypes.addressof(readable), ctypes.addressof(writable)
+
+    def _widen(self) -> None:
+        """Registered arrays join the tables only once a kernel leaves its arguments, so others pay nothing."""
+        with self._lock:
+            if not self._widened:
+                self.spans = [*self.spans, *self._further_spans()]
+                self._publish_regions()
+                self._widened = True
+
+    def _admit(self) -> Residence:
+        try:
+            residence = idle_residences(self.program, self.shape).pop()
+        except IndexError:
+            residence = Residence(self.program, self.shape)
+        slot = residence.slot
+        slot.launch, slot.instructions, slot.finished = ctypes.addressof(self.launch), 0, 0
+        ctypes.memset(slot.approximate, 0, len(slot.approximate))
+        self._residences.append(residence)
+        return residence
+
+    def _run_slice(self, residence: Residence, fuel: int) -> bool:
+        """Whether the residence has more to do."""
+        run, limit = run_slot(), self._max_instructions
+        while True:
+            widened = self._widened
+            status = run(residence.address, fuel if limit is None else min(fuel, limit + 1))
+            if status == Status.UNLINKED:
+                self.program.link(residence.wave(residence.slot.cursor))
+            elif status in (Status.GLOBAL_BOUNDS, Status.READ_ONLY) and not widened:
+                self._widen()
+            elif status not in (Status.PAUSED, Status.ENDED):
+                raise kernel_error(Status(status), residence, self.clusters, self.spans)
+            if limit is not None:
+                self._check_limit(residence, limit)
+            if status in (Status.PAUSED, Status.ENDED) or self._failure:
+                return status != Status.ENDED
+
+    def _check_limit(self, residence: Residence, limit: int) -> None:
+        self._executed[residence] = residence.instructions
+        if sum(list(self._executed.values())) > limit:
+            message = f"kernel {self.program.kernel.name} ran past max_instructions={limit:,}"
+            for wave in list(residence.live_waves())[:1]:
+                place = describe_wave(residence, wave.index, self.clusters)
+                message += f"\n  {place} is at {describe_code(self.program, self.program.origins[wave.resume].pc)}"
+            raise KernelError("limit", message)
+
+    def _work(self, resident: list[Residence], after_slice: Callable[[], None]) -> None:
+        """Run workgroups until there are none left.
+
+        One at a time is enough unless they wait for each other. So when none of those resident gets anywhere, as
+        many again are let in.
+        """
+        stalls, fuel = 0, _SLICE
+        seen: set[int] = set()
+        while resident and not self._failure:
+            progressed, activity = False, 0
+            for residence in list(resident):
+                slot = residence.slot
+                finished, slot.activity = slot.finished, 0
+                if not self._run_slice(residence, fuel):
+                    resident.remove(residence)
+                progressed |= slot.finished != finished
+                activity |= slot.activity
+                if stalls > 3 and stalls % 4 == 0 and not slot.activity:
+                    self._check_livelock(residence, seen)
+                after_slice()
+                if self._failure:
+                    return
+            stalls = 0 if progressed else stalls + 1
+            if progressed or activity:
+                seen.clear()
+            polls = bool(stalls and activity & Activity.POLL)
+            fuel = _SHORT_SLICE if polls else _SLICE
+            if (polls and stalls >= 8) or stalls >= _PATIENCE:
+                waiting = self.launch.count - self.launch.next_index
+                room = _MAX_RESIDENT_BYTES // resident[0].memory.size - len(self._residences) if resident else 0
+                resident += [self._admit() for _ in range(min(len(resident), waiting, room))]
+                stalls = 1
+
+    def _check_livelock(self, residence: Residence, seen: set[int]) -> None:
+        """Waves that see nothing from outside and come back to the same state will never reach the others' barrier."""
+        if any(wave.blocked_at for wave in residence.live_waves()):
+            fingerprint = residence.fingerprint()
+            if fingerprint in seen:
+                raise kernel_error(Status.DEADLOCK, residence, self.clusters, self.spans)
+            seen.add(fingerprint)
+
+    def _help(self) -> None:
+        try:
+            self._work([self._admit()], lambda: None)
+        except BaseException as error:
+            self._failure = self._failure or error
+
+    def _run_on_threads(self, first: Residence, threads: int) -> None:
+        waiting = self.launch.count - self.launch.next_index
+        count = min(threads - 1, waiting // max(1, 2 * first.slot.finished))
+        helpers = [threading.Thread(target=self._help, name="lanewise", daemon=True) for _ in range(count)]
+        finished = lambda: sum(each.slot.finished for each in self._residences)  # noqa: E731
+        try:
+            with Progress(self.program.kernel.name, self.launch.count, finished) as progress:
+                for helper in helpers:
+                    helper.start()
+                self._work([first], progress.update)
+                for helper in helpers:
+                    while helper.is_alive():
+                        helper.join(0.05)
+                        progress.update()
+        except BaseException as error:
+            self._failure = error
+            for helper in helpers:  # they must be out of the caller's arrays before it goes on
+                if helper.ident is not None:
+                    helper.join()
+        if self._failure:
+            raise self._failure
+
+    def run(self, threads: int) -> Report:
+        first = self._admit()
+        if self._run_slice(first, _SHORT_SLICE):
+            self._run_on_threads(first, threads)
+        slots = [residence.slot for residence in self._residences]
+        flags = list(self.program.approximate.items())
+        approximate = sorted(name for name, flag in flags if any(slot.approximate[flag] for slot in slots))
+        report = Report(sum([slot.instructions for slot in slots]), tuple(approximate))
+        idle_residences(self.program, self.shape).extend(self._residences[:threads])
+        return report

@@ -1,0 +1,123 @@
+"""The checks that keep guest code inside the memory that it was given.
+
+Guest addresses are host addresses. A region table is a count, then each region's start and end, as u64s, in order.
+"""
+
+import ctypes
+from collections.abc import Iterable
+
+from lanewise.emulator.lanes import chunk_lanes, chunks, to_mask
+from lanewise.emulator.state import Launch, Status, Wave
+from lanewise.llvm import (
+    Fields,
+    Operand,
+    Type,
+    Value,
+    Variable,
+    const,
+    if_,
+    lane_numbers,
+    loop,
+    maximum,
+    minimum,
+    ptr,
+    return_,
+    routine,
+    select,
+    trailing_zeros,
+    u32,
+    u64,
+)
+
+# Compilers turn a lane's LDS access off by giving it an address near 2^31. Hardware drops it, and that is no fault.
+_MASKED_LDS = range(0x7FFF0000, 0x80020000)
+
+
+def region_table(spans: Iterable[tuple[int, int]]) -> "ctypes.Array[ctypes.c_uint64]":
+    """Spans that overlap become one region. Spans that only touch do not, so that no access runs across two arrays."""
+    bounds = [0, 0]  # an empty first region, which every address is at or past
+    for start, end in sorted(spans):
+        if start < bounds[-1]:
+            bounds[-1] = max(bounds[-1], end)
+        elif start < end:
+            bounds += start, end
+    return (ctypes.c_uint64 * (len(bounds) + 1))(len(bounds) // 2, *bounds)
+
+
+def regions(wave: Fields, writes: bool) -> Value:
+    return Fields(Launch, wave.launch).address("writable" if writes else "readable").load_atomic(ptr, "acquire")
+
+
+def find_region(table: Value, address: Value) -> tuple[Value, Value]:
+    """The start and end of the last region that starts at or before `address`."""
+    entry, count = Variable(table + 8), Variable(table.load(u64, 8))
+    with loop() as search:
+        search.exit_if(count.value <= 1)
+        half = count.value >> 1
+        middle = entry.value + half * 16
+        entry.value = select(middle.load(u64, 8) <= address, middle, entry.value)
+        count.value -= half
+    return entry.value.load(u64, 8), (entry.value + 8).load(u64, 8)
+
+
+def describe_fault(wave: Fields, address: Value, size: Operand, lane: Value) -> None:
+    wave.fault_address, wave.fault_size, wave.fault_lane = address.to(u64), size, lane.to(u32)
+
+
+def bounds_status(writes: bool) -> Status:
+    return Status.READ_ONLY if writes else Status.GLOBAL_BOUNDS
+
+
+@routine(u32, ptr, u64, ptr, u64, u32, ptr, u32)
+def check_global(
+    pointer: Value, base: Value, offsets: Value, mask: Value, size: Value, table: Value, failure: Value,
+    *, type: Type, wave_size: int,
+) -> Value:  # fmt: skip
+    """Each pass finds the region of one lane and clears all the lanes that share it. One pass is nearly always all."""
+    remaining = Variable(mask)
+    with loop() as passes:
+        passes.exit_if(remaining.value == 0)
+        lane = trailing_zeros(remaining.value)
+        address = base + (offsets + lane * type.size).load(type).to(u64)
+        start, end = find_region(table, address)
+        with if_((address >= end) | (end - address < size.to(u64)), likely=False):
+            describe_fault(Fields(Wave, pointer), address, size, lane)
+            return_(failure)
+        least = maximum(start, base) - base
+        span = (minimum(end - size.to(u64) - base, type.greatest) - least).to(type)
+        with chunks(wave_size) as first:
+            some = (offsets + first * type.size).load(type[chunk_lanes()], 32)
+            remaining.value &= ~to_mask(some - least.to(type) <= span, first)
+    return const(u32, Status.OK)
+
+
+@routine(u32, ptr, ptr, ptr, u32, u32, u64)
+def place_in_window(
+    pointer: Value, offsets: Value, addresses: Value, addend: Value, size: Value, mask: Value,
+    *, scratch: bool, wave_size: int,
+) -> Value:  # fmt: skip
+    """Turn a register of LDS or scratch addresses into offsets from the start of that memory, and check them."""
+    wave = Fields(Wave, pointer)
+    type = u32[chunk_lanes()]
+    limit = wave.scratch_bytes if scratch else wave.lds_bytes
+    starts = select(limit >= size, limit - size + 1, 0)  # how many addresses an access can start at
+    highest = Variable(const(type, 0))
+    with chunks(wave_size) as first:
+        some = (addresses + first * 4).load(type, 32) + addend
+        highest.value = maximum(highest.value, some)
+        if scratch:
+            some += (lane_numbers(type.lanes, u32) + first.to(u32)) * wave.scratch_pitch
+        (offsets + first * 4).store(some, 32)
+    wave.in_range = mask
+    with if_((highest.value >= starts).any(), likely=False):
+        outside = Variable(const(u64, 0))
+        with chunks(wave_size) as first:
+            some = (addresses + first * 4).load(type, 32) + addend
+            if not scratch:
+                wave.in_range &= ~to_mask(some - _MASKED_LDS.start < len(_MASKED_LDS), first)
+            outside.value |= to_mask(some >= starts, first)
+        with if_(outside.value & wave.in_range != 0):
+            lane = trailing_zeros(outside.value & wave.in_range)
+            describe_fault(wave, (addresses + lane * 4).load(u32) + addend, size, lane)
+            return_(Status.SCRATCH_BOUNDS if scratch else Status.LDS_BOUNDS)
+    return const(u32, Status.OK)

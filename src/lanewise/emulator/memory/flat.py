@@ -1,0 +1,105 @@
+"""GLOBAL, SCRATCH and FLAT instructions."""
+
+from functools import partial
+
+from lanewise.emulator import state
+from lanewise.emulator.handler import EMITTERS, Handler
+from lanewise.emulator.lanes import chunk_lanes, chunks, each_lane, join, to_mask
+from lanewise.emulator.memory import access
+from lanewise.emulator.memory.access import AccessKind, Lanes
+from lanewise.emulator.memory.transfer import Width
+from lanewise.emulator.numbers import NUMBERS
+from lanewise.llvm import (
+    Type,
+    Value,
+    Variable,
+    const,
+    i32,
+    i64,
+    if_,
+    lane_numbers,
+    ptr,
+    routine,
+    u32,
+    u64,
+)
+
+_APERTURE_BITS = 58  # below these, gfx1250 keeps a scratch pointer's lane
+
+
+@routine(None, ptr, ptr, u64)
+def _add_addresses(out: Value, registers: Value, addend: Value, *, type: Type, scale: int, wave_size: int) -> None:
+    with chunks(wave_size) as first:
+        some = (registers + first * 4).load(u32[chunk_lanes()], 32)
+        if type is u64:
+            some = join(some, (registers + first * 4 + 4 * wave_size).load(some.type, 32))
+        (out + first * 8).store(some.bitcast(type).to(u64) * scale + addend, 32)
+
+
+def _addresses(h: Handler, size: int) -> Lanes:
+    """A 64-bit address in each lane, or a scalar base and a 32-bit offset."""
+    addend, type = h.immediate("offset", i64).unsigned, u64
+    if h.has("saddr"):
+        addend, type = addend + h.scalar("saddr", NUMBERS["u64"]), i32 if h.target.has("wide_buffers") else u32
+    if "addtid" in h.name:
+        registers = h.spare(state.CONSTANT_SPARE)
+        registers.store(lane_numbers(h.wave_size, u32) * 4, 64)
+        type = u32
+    else:
+        registers = h.vgpr("vaddr")
+    out, scale = access.address_buffer(h), size if h.field("scale_offset") else 1
+    _add_addresses(out, registers, addend, type=type, scale=scale, wave_size=h.wave_size)
+    return Lanes("global", const(ptr, 0), out, u64, h.exec)
+
+
+def locate_global(h: Handler, size: int, kind: AccessKind) -> Lanes:
+    return access.check_global(h, _addresses(h, size), size, kind)
+
+
+def locate_scratch(h: Handler, size: int, kind: AccessKind) -> Lanes:
+    addresses = h.vgpr("vaddr") if h.has("vaddr") else access.zeros()
+    if h.field("scale_offset"):
+        addresses = h.spare(state.CONSTANT_SPARE)
+        addresses.store(h.vector("vaddr") * size, 64)
+    addend = h.immediate("offset") + h.scalar("saddr") if h.has("saddr") else h.immediate("offset")
+    return access.in_window(h, "scratch", addresses, addend, size, h.exec)
+
+
+@routine(u64, ptr, ptr, u32)
+def _in_aperture(addresses: Value, low_words: Value, aperture: Value, *, wave_size: int) -> Value:
+    """The lanes whose addresses lie in an aperture. All lanes' low words go to `low_words`."""
+    found = Variable(const(u64, 0))
+    with chunks(wave_size) as first:
+        words = (addresses + first * 8).load(u32[2 * chunk_lanes()], 32)
+        (low_words + first * 4).store(words[0::2], 32)
+        found.value |= to_mask(words[1::2] ^ aperture < 1 << _APERTURE_BITS - 32, first)
+    return found.value
+
+
+@routine(None, ptr, ptr, ptr, u64)
+def _redirect(addresses: Value, base: Value, offsets: Value, mask: Value) -> None:
+    with each_lane(mask) as lane:
+        (addresses + lane * 8).store(base + (offsets + lane * 4).load(u32, 4), 8)
+
+
+def locate_flat(h: Handler, size: int, kind: AccessKind) -> Lanes:
+    """Each lane's address picks LDS, scratch or global memory."""
+    lanes = _addresses(h, size)
+    low_words, offsets = h.spare(state.CONSTANT_SPARE), h.spare(state.CONSTANT_SPARE + 1)
+    in_global, in_range = Variable(lanes.mask), Variable(lanes.mask)
+    apertures: dict[access.Space, int] = {"lds": state.SHARED_APERTURE, "scratch": state.PRIVATE_APERTURE}
+    for space, aperture in apertures.items():
+        inside = _in_aperture(lanes.offsets, low_words, aperture, wave_size=h.wave_size) & lanes.mask
+        with if_(inside != 0):
+            window = access.in_window(h, space, low_words, 0, size, inside, offsets)
+            _redirect(lanes.offsets, window.base, offsets, inside)
+            in_global.value &= ~inside
+            in_range.value &= ~inside | window.mask
+    return access.check_global(h, lanes._replace(space="flat", mask=in_range.value), size, kind, in_global.value)
+
+
+access.define_family("global", locate_global)
+access.define_family("scratch", locate_scratch)
+access.define_family("flat", locate_flat)
+EMITTERS["global_load_addtid_b32"] = partial(access.load, locate_global, Width(4))
+EMITTERS["global_store_addtid_b32"] = partial(access.store, locate_global, Width(4))

@@ -1,0 +1,147 @@
+"""A kernel's code as records, translated a trace at a time when a wave first gets there.
+
+A trace runs on through conditional branches, and ends where control cannot fall through or where translated code
+begins. Records never move, and a jump is linked by one pointer write, so other threads keep running meanwhile.
+"""
+
+import ctypes
+import struct
+from typing import NamedTuple
+
+from lanewise.codeobject import CodeObject, Kernel
+from lanewise.emulator.handler import Site, Template, form_of
+from lanewise.emulator.lowering import Context, RegisterFile, steps, template_for
+from lanewise.emulator.mode import Mode, initial_mode
+from lanewise.emulator.state import Link, Machine, Wave
+from lanewise.errors import Error
+from lanewise.isa.decoder import decode
+from lanewise.isa.instruction import Instruction
+from lanewise.llvm import backend, jit
+
+_LONGEST_TRACE = 4096
+_PRELOAD_PROLOGUE = 256  # bytes of fallback code, for firmware that cannot preload
+_SRAMECC_SETTING, _SRAMECC_OFF = 0xC00, 0x800  # in e_flags
+
+
+class Entry(NamedTuple):
+    record: int
+    position: int
+
+
+class Edge(NamedTuple):
+    """A jump, as far as it is known before it is taken."""
+
+    context: Context
+    executed: int  # instructions of its trace, once it is taken
+
+
+class Origin(NamedTuple):
+    """What a record stands for."""
+
+    pc: int
+    refusal: str | None
+
+
+class _Record(NamedTuple):
+    template: Template
+    parameters: list[int]
+    origin: Origin
+    edge: Edge
+    retry: Edge
+
+
+class Program:
+    def __init__(self, code: CodeObject, kernel: Kernel, image: memoryview, base: int) -> None:
+        self.code, self.kernel, self.image, self.base = code, kernel, image, base
+        descriptor, target = kernel.descriptor, code.target
+        (flags,) = struct.unpack_from("<I", code.data, 48)
+        ecc = target.has("sramecc") and flags & _SRAMECC_SETTING != _SRAMECC_OFF
+        self.machine = Machine(target, descriptor.wave_size, ecc)
+        self.registers = RegisterFile.of(descriptor)
+        self.mode = initial_mode(descriptor)
+        preloads = target.has("preload_prologue") and descriptor["user_sgpr_kernarg_preload_length"]
+        self.start = kernel.entry + (_PRELOAD_PROLOGUE if preloads else 0)
+        self.approximate: dict[str, int] = {}  # mnemonics, with their flags in a slot
+        self.origins: dict[int, Origin] = {}  # by the address of a record
+        self._entries: dict[tuple[int, Context], Entry] = {}
+        self._edges: dict[int, Edge] = {}  # by the address of a link pointer
+        self._storage: list[object] = []
+
+    def first_record(self) -> Entry:
+        return self._entry(self.start, Context(self.mode))
+
+    def link(self, wave: Wave) -> None:
+        """Complete the jump that `wave` stopped at, for it and for all later waves."""
+        edge, pointer = self._edges[wave.link], ctypes.c_void_p.from_address(wave.link)
+        entry = self._entry(wave.link_key & 0xFFFFFFFF, edge.context._replace(mode=wave.link_key >> 32))
+        link = Link(entry.record, edge.executed - entry.position, wave.link_key, pointer.value)
+        self._storage.append(link)
+        pointer.value = ctypes.addressof(link)
+        wave.resume = entry.record
+        wave.instructions += link.instructions
+
+    def is_code(self, pc: int) -> bool:
+        return pc % 4 == 0 and any(s.executable and 0 <= pc - s.address < s.size for s in self.code.segments)
+
+    def decode(self, pc: int) -> Instruction | None:
+        return decode(self.image, pc, self.machine.target, self.machine.wave_size)
+
+    def _entry(self, pc: int, context: Context) -> Entry:
+        if (pc, context) not in self._entries:
+            with backend.lock:
+                if (pc, context) not in self._entries:
+                    self._translate(pc, context)
+        return self._entries[pc, context]
+
+    def _record(
+        self, step: Instruction, pc: int, position: int, context: Context, refusal: str | None = None
+    ) -> _Record:
+        template = template_for(form_of(step, context.mode, self.machine))
+        flag = self.approximate.setdefault(step.name, len(self.approximate)) if template.approximate else 0
+        site = Site(step, pc, position, self.base, flag)
+        parameters = [extract(site) for extract in template.parameters]
+        edge = Edge(context._replace(careful=False) if context.careful else context, position + 1)
+        retry = Edge(context._replace(careful=True), position) if template.links else edge
+        return _Record(template, parameters, Origin(pc, refusal), edge, retry)
+
+    def _translate(self, pc: int, context: Context) -> None:
+        records: list[_Record] = []
+        starts: dict[tuple[int, Context], tuple[int, int]] = {}  # the index of its first record, and its position
+        mode = Mode(context.mode, self.machine.target)
+        end = max((s.address + s.size for s in self.code.segments if self.is_code(pc) and s.address <= pc), default=0)
+        for position in range(_LONGEST_TRACE + 1):
+            if position == _LONGEST_TRACE or (pc, context) in self._entries:
+                records.append(self._record(Instruction("continue", "", 0, {}, {}), pc, position - 1, context))
+                break
+            starts[pc, context] = len(records), position
+            try:
+                instruction = self.decode(pc) if pc < end else None
+                if instruction is None:
+                    raise Error(
+                        f"this is no instruction of {self.machine.target}" if pc < end else "there is no code here"
+                    )
+                parts = steps(self.registers.renumber(instruction, context.vgpr_msb), context, mode)
+                added = [self._record(step, pc, position, context) for step in parts]
+            except Error as error:  # an error only if a wave gets here
+                records.append(self._record(Instruction("refused", "", 0, {}, {}), pc, position, context, str(error)))
+                break
+            records += added
+            if added and not added[-1].template.falls_through:
+                break
+            pc, context = pc + instruction.size, context.after(instruction)
+        addresses = self._write(records)
+        self._entries.update({key: Entry(addresses[index], position) for key, (index, position) in starts.items()})
+
+    def _write(self, records: list[_Record]) -> list[int]:
+        jit.load({record.template.function for record in records})
+        buffer = (ctypes.c_uint64 * (sum(record.template.layout.size for record in records) // 8))()
+        self._storage.append(buffer)
+        addresses, start, offset = [], ctypes.addressof(buffer), 0
+        for template, parameters, origin, edge, retry in records:
+            template.layout.pack_into(buffer, offset, jit.address(template.function), *parameters)
+            addresses.append(start + offset)
+            self.origins[start + offset] = origin
+            for link, retries in template.links:
+                self._edges[start + offset + link] = retry if retries else edge
+            offset += template.layout.size
+        return addresses

@@ -1,0 +1,125 @@
+"""The native loop that starts workgroups in a slot and takes its waves in turn."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
+from lanewise.emulator import state
+from lanewise.emulator.barriers import release_if_complete
+from lanewise.emulator.state import Barrier, Launch, Slot, Status, Wave
+from lanewise.llvm import (
+    Fields,
+    Value,
+    Variable,
+    const,
+    copy_bytes,
+    default_float_mode,
+    define,
+    for_range,
+    i64,
+    if_,
+    jit,
+    loop,
+    maximum,
+    minimum,
+    ptr,
+    return_,
+    routine,
+    select,
+    u32,
+    u64,
+)
+from lanewise.llvm.value import call_text
+
+_QUANTUM = 20_000  # fuel that a wave gets before the next has its turn
+
+
+@routine(None, ptr, u64)
+def _poison(start: Value, size: Value) -> None:
+    with for_range(0, size, 128) as offset:
+        (start + offset).store(const(u32[32], state.POISON), 4)
+
+
+@routine(None, ptr)
+def _start_workgroup(pointer: Value) -> None:
+    slot = Fields(Slot, pointer)
+    launch = Fields(Launch, slot.launch)
+    row = slot.index // launch.grid_x
+    x, y, z = (part.to(u32) for part in (slot.index % launch.grid_x, row % launch.grid_y, row // launch.grid_y))
+    _poison(slot.lds, slot.lds_bytes)
+    with for_range(0, slot.barrier_count) as index:
+        barrier = Fields(Barrier, slot.barriers + index * ctypes.sizeof(Barrier))
+        barrier.members, barrier.arrived, barrier.phase = barrier.initial_members, 0, 0
+    with for_range(0, slot.wave_count.to(u64) * slot.wave_pitch, slot.wave_pitch) as offset:
+        address = slot.waves + offset
+        wave = Fields(Wave, address)
+        copy_bytes(address, address + state.INITIAL_WAVE, state.WAVE_BYTES)
+        copy_bytes(wave.scalars, launch.user_sgprs, slot.user_sgpr_count.to(u64) * 4)
+        for index, value in enumerate((x, y, z, y | z << 16)):
+            (wave.scalars + (slot.id_sgprs + 4 * index).load(u32, 4) * 4).store(value, 4)
+        wave.launch, wave.resume = slot.launch, launch.entry
+        _poison(address + state.VGPRS, (wave.vgprs * slot.register_bytes).to(u64))
+        copy_bytes(
+            address + state.VGPRS, address + state.INITIAL_REGISTERS, (slot.id_vgprs * slot.register_bytes).to(u64)
+        )
+        _poison(wave.scratch, slot.fresh_scratch_bytes)
+    slot.live, slot.cursor = slot.wave_count, 0
+
+
+def _retire(slot: Fields, wave: Fields) -> None:
+    wave.ended = 1
+    slot.live -= 1
+    slot.instructions += wave.instructions
+    workgroup, cluster = Fields(Barrier, wave.workgroup_barrier), Fields(Barrier, wave.cluster_barrier)
+    workgroup.members -= 1
+    release_if_complete(workgroup)
+    cluster.members -= (workgroup.members == 0).to(u32)
+    release_if_complete(cluster)
+    slot.finished += (slot.live == 0).to(u64)
+
+
+@routine(u32, ptr, i64)
+def _run(pointer: Value, budget: Value) -> None:
+    slot = Fields(Slot, pointer)
+    launch = Fields(Launch, slot.launch)
+    fuel, idle = Variable(budget), Variable(const(u32, 0))
+    with loop():
+        with if_(slot.live == 0):
+            slot.index = launch.address("next_index").atomic("add", const(u64, 1), "monotonic")
+            with if_(slot.index >= launch.count):
+                return_(Status.ENDED)
+            _start_workgroup(pointer)
+        with if_(fuel.value <= 0):
+            return_(Status.PAUSED)
+        address = slot.waves + slot.cursor.to(u64) * slot.wave_pitch
+        wave = Fields(Wave, address)
+        waiting = Variable(wave.ended != 0)
+        with if_(wave.blocked_at != 0):
+            waiting.value |= Fields(Barrier, wave.blocked_at).phase == wave.blocked_phase
+        with if_(waiting.value) as otherwise:
+            idle.value += 1
+            with if_(idle.value > slot.wave_count):
+                return_(Status.DEADLOCK)
+            otherwise()
+            idle.value, wave.blocked_at = 0, 0
+            wave.fuel = quantum = minimum(fuel.value, _QUANTUM)
+            record = wave.resume
+            status = call_text(record.load(ptr, 8).name, u32, (address, record))
+            fuel.value -= maximum(quantum - wave.fuel, 1)
+            with if_(status > int(Status.ENDED)):
+                return_(status)
+            with if_(status == int(Status.ENDED)):
+                _retire(slot, wave)
+        slot.cursor = select(slot.cursor + 1 < slot.wave_count, slot.cursor + 1, 0)
+
+
+@cache
+def run_slot() -> Callable[[int, int], int]:
+    """`run(slot, fuel)` runs workgroups until the fuel is spent, the grid is done or a wave needs Python."""
+
+    def body(slot: Value, fuel: Value) -> Value:
+        with default_float_mode():
+            status = _run(slot, fuel)
+        return status
+
+    return jit.native(define("run_slot", u32, (ptr, i64), body))
