@@ -27,14 +27,14 @@ SOURCE_MODIFIERS = {"neg": "-", "abs": "|", "sext": "sext("}
 LISTS = {"op_sel", "op_sel_hi", "neg_lo", "neg_hi", "neg@list"}
 WITH_DEFAULTS = {"op_sel_hi", "row_mask", "bank_mask", "dst_sel", "dst_unused", "src0_sel", "src1_sel", "format"}
 WITH_DEFAULTS |= {"matrix_b_reuse", "matrix_b_fmt"}
-IMMEDIATES = ("simm16", "offset@hex", "length")
+IMMEDIATES = ("simm16", "offset@hex", "length", "length@prefetch")
 SYMBOLIC = {
     "hwreg": r"s_[gs]etreg", "sendmsg": r"s_sendmsg", "waitcnt": r"s_waitcnt$", "delay": r"s_delay_alu",
     "depctr": r"s_waitcnt_depctr|s_wait_alu", "gpr_idx": r"s_set_gpr_idx", "optional": r"s_endpgm",
     "branch": r"s_c?branch|s_call|s_subvector", "version": r"s_version",
 }  # fmt: skip
 # These refusals concern the instruction as a whole, so they do not speak against the operand that was tried.
-COMBINATION_ERRORS = re.compile(r"constant bus|unique literal")
+COMBINATION_ERRORS = re.compile(r"constant bus|unique literal|invalid op_sel operand")
 
 
 def run_probes(llvm: LlvmMc, probes: Iterable[Probe[Result]]) -> list[Result]:
@@ -228,7 +228,7 @@ def _place_of(found: Found, index: int, lines: dict[int, Line]) -> str:
         flip = place.place(16) ^ place.place(0)
         if operand_code(after(flip)) == place.read(found.word ^ flip) & 0x1FF and after(flip) != text:
             return key
-    for key in IMMEDIATES:
+    for key in reversed(IMMEDIATES) if "prefetch" in found.name else IMMEDIATES:
         if key in found.format.fields and after(found.format.fields[key].place(2)) != text:
             return key
     if text in ("off", "null"):
@@ -268,7 +268,7 @@ def _immediate_style(found: Found, index: int, key: str) -> Probe[str]:
         (code,) = yield [found.line.text(index, "-4")]
         return "signed" if isinstance(code, bytes) else "unsigned"
     texts = yield [found.code(place.write(found.word, value)) for value in (1, 100)]
-    small, large = (Line.parse(text, found.format).operands[index].startswith("0x") for text in texts)
+    small, large = (text and Line.parse(text, found.format).operands[index].startswith("0x") for text in texts)
     return "hex" if small else "mixed" if large else "decimal"
 
 
@@ -305,6 +305,8 @@ def _traits(found: Found, index: int, key: str, legal: dict[int, Line]) -> Probe
     if accepted("L") and len(answers["L"]) == found.format.size + 8:
         kinds += "L"
     traits = [str(count), kinds]
+    if found.format.name == "MFMA_SCALE" and key.startswith("scale"):
+        return ["1", "vi", "b32"]  # the CDNA4 guide allows an inline constant, which LLVM 22 does not
     if "i" in kinds:
         if same("f16", "one") or same("bf16", "one"):
             packed = "" if same("ones16", "minus") else "v2"
@@ -330,7 +332,8 @@ def _offers(found: Found, place: Field, file: str, first: int, count: int) -> It
     if place.invert & VGPR and not place.value_mask & VGPR:
         return
     yield "s", registers("s", 0, count)
-    yield "n", "null"
+    if place is not found.format.operands.get("saddr"):  # there, null means `off`
+        yield "n", "null"
     if count <= 2:
         yield "e", "exec" if count == 2 else "exec_lo"
     if count == 1:

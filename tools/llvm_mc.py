@@ -36,13 +36,13 @@ class LlvmMc:
         return _ask(self._disassemble, codes, "")
 
     def _assemble(self, lines: Sequence[str]) -> list[bytes | str]:
-        output, messages = self._run("--show-encoding", "".join(f"{line}\n" for line in lines))
+        # A line can get both an error and an encoding, so a marker follows each.
+        output, messages = self._run("--show-encoding", "".join(f"{line}\n.byte 7\n" for line in lines))
         errors = dict(reversed(re.findall(r"^<stdin>:(\d+):\d+: error: (.*)", messages, re.MULTILINE)))
-        encodings = re.findall(r"; encoding: \[(.*)\]", output)
-        if len(encodings) + len(errors) != len(lines):
+        blocks = output.split("\t.byte\t7\n")[:-1]
+        if len(blocks) != len(lines):
             raise _CrashError
-        codes = (bytes.fromhex(text.replace("0x", "").replace(",", "")) for text in encodings)
-        return [errors.get(str(number + 1)) or next(codes) for number in range(len(lines))]
+        return [errors.get(str(2 * number + 1)) or _encoding(block) for number, block in enumerate(blocks)]
 
     def _disassemble(self, codes: Sequence[bytes]) -> list[str]:
         source = "".join(f"[0x{code.hex(' ').replace(' ', ' 0x')}]\n{_SEPARATOR}" for code in codes)
@@ -80,3 +80,8 @@ def _ask(
                 return [crashed]
     middle = len(questions) // 2
     return _ask(run, questions[:middle], crashed) + _ask(run, questions[middle:], crashed)
+
+
+def _encoding(block: str) -> bytes | str:
+    found = re.search(r"; encoding: \[([0-9a-fx,]*)\]", block)
+    return bytes.fromhex(found[1].replace("0x", "").replace(",", "")) if found else "no encoding"

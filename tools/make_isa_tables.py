@@ -22,7 +22,7 @@ DUAL_MOV = 8
 INLINE_ZERO = 128
 # Bits without which LLVM does not disassemble some opcodes of a format. A VOPD half needs its partner, here a move.
 EXTRA_SEEDS = {
-    "VOP3P": [0, OP_SEL_HI],
+    "VOP3P": [0, OP_SEL_HI, VGPR << 50],
     "MFMA_SCALE": [1 << 75],
     "WMMA_SCALE": [VGPR << 50, VGPR << 50 | OP_SEL_HI << 64],
     "WMMA_SCALE16": [VGPR << 50, VGPR << 50 | OP_SEL_HI << 64],
@@ -129,7 +129,7 @@ def constants(found: Found) -> Iterator[str]:
 
 def form_lines(found: Found) -> Iterator[str]:
     suffix = SUFFIX.search(found.line.mnemonic)
-    head = f"{suffix and suffix[0] or '-'} {found.fill:#x}"
+    head = f"{suffix[0] if suffix and suffix[0] else '-'} {found.fill:#x}"
     operands = " ".join((*found.operands, *unprinted(found)))
     modifiers = " ".join((*found.modifiers, *constants(found)))
     conditions = " ".join(f"{name}={value}" for name, value in found.conditions.items())

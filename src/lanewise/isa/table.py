@@ -125,7 +125,7 @@ class Table:
         self._rows: dict[str, str] = {}
         for heading, body in sections:
             if column in heading:
-                self._rows.update(line.split(" ", 1) for line in body.splitlines())
+                self._rows.update(line.partition(" ")[::2] for line in body.splitlines())
         self._forms: dict[str, tuple[Form, ...]] = {}
 
     def by_opcode(self, space: str, opcode: int) -> tuple[Form, ...]:
