@@ -83,7 +83,7 @@ def general_dot(accumulator: Value, a: Value, b: Value, scale_a: Value, scale_b:
     factors = _Factors(rule, a, b, scale_a, scale_b)
     c = Variable(accumulator.load(rule.accumulator[rule.lanes]))
     if rule.arithmetic.algorithm == "C2":
-        c.value = _flush_to_plus_zero(c.value, F32)
+        c.value = flush_to_plus_zero(c.value, F32)
     with for_range(0, rule.products, rule.arithmetic.step) as step:
         c.value = _STEPS[rule.arithmetic.algorithm](factors, step, c.value)
     accumulator.store(c.value)
@@ -124,7 +124,7 @@ def flush(x: Value) -> Value:
     return select(abs(x) < _LEAST_NORMAL, x.unsigned & SIGN, x.unsigned).bitcast(f32)
 
 
-def _flush_to_plus_zero(x: Value, format: Format) -> Value:
+def flush_to_plus_zero(x: Value, format: Format) -> Value:
     return select(abs(x) < 2.0 ** (1 - format.bias), 0.0, x)
 
 
@@ -197,7 +197,7 @@ def _exact(factors: _Factors, step: Value, c: Value) -> Value:
 def _flushed_tree(factors: _Factors, step: Value, c: Value) -> Value:
     rule = factors.rule
     pairs = [factors.at(step + k) for k in range(rule.arithmetic.step)]
-    sums = [flush(_flush_to_plus_zero(a, rule.a) * _flush_to_plus_zero(b, rule.b)) for a, b in pairs]
+    sums = [flush(flush_to_plus_zero(a, rule.a) * flush_to_plus_zero(b, rule.b)) for a, b in pairs]
     while len(sums) > 1:
         sums = [flush(even + odd) for even, odd in zip(sums[::2], sums[1::2], strict=True)]
     return _replace_nan(flush(c + sums[0]), _DEFAULT_NAN)

@@ -1,0 +1,166 @@
+"""A panel: the rows of A or the columns of B, unpacked once into the form that the tile loops read.
+
+A panel is cut into strips, each a host vector of neighbouring rows (or columns). A strip holds several planes, and a
+plane has an entry for each k, each step or each block of scales.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from lanewise.arithmetic.rule import Rule
+from lanewise.formats import Format
+from lanewise.llvm import Operand, Type, Value, concatenate, f32, f64, i8, intrinsic, maximum, u8, u32
+
+Plane = Literal["values", "scales", "scaled", "wide", "reach", "exponents", "powers", "partners"]
+
+ROWS = 4  # of a patch; their exponents are the four bytes of a word
+ZERO_EXPONENT = -128  # so low that, in a saturating sum, a zero product never has the greatest exponent
+NO_PRODUCT = -98  # the most that such a sum can be
+
+
+class PlaneShape(NamedTuple):
+    offset: int
+    type: Type  # of one lane of an entry
+
+
+@dataclass(frozen=True)
+class Panel:
+    rule: Rule
+    side: Literal["a", "b"]
+    depth: int  # the elements along K that it has room for
+    sparse: bool = False  # A has two values for every four of B
+
+    @property
+    def format(self) -> Format:
+        return self.rule.a if self.side == "a" else self.rule.b
+
+    @cached_property
+    def _contents(self) -> dict[Plane, tuple[Type, int]]:
+        rule, algorithm = self.rule, self.rule.arithmetic.algorithm
+        planes: dict[Plane, tuple[Type, int]] = {"values": (rule.factor, self.depth)}
+        if rule.scale_block:
+            planes["scales"] = f32, self.depth // rule.scale_block
+        if algorithm in ("C1", "ideal"):
+            planes["wide"] = f64, self.depth  # with their scales
+            planes["reach"] = f32, self.depth // self.step
+        elif rule.scale_block:
+            planes["scaled"] = f32, self.depth
+        if self.sparse and self.side == "a":
+            planes["partners"] = u32, self.depth  # where in a plane of B each value's partner is
+        if algorithm == "R3":
+            planes["powers"] = f32, self.depth  # 2**exponent, or 0
+        if algorithm in ("G", "R4"):
+            planes["exponents"] = u8 if self.side == "a" else u32, self.depth  # B's are in all four bytes
+        return planes
+
+    @cached_property
+    def planes(self) -> dict[Plane, PlaneShape]:
+        planes, offset = {}, 0
+        for name, (type, entries) in self._contents.items():
+            planes[name] = PlaneShape(offset, type)
+            offset += type[self.rule.lanes].size * entries
+        return planes
+
+    @cached_property
+    def strip_size(self) -> int:
+        vector = u32[self.rule.lanes].size
+        size = sum(type[self.rule.lanes].size * entries for type, entries in self._contents.values())
+        return -(-size // vector) * vector
+
+    @property
+    def step(self) -> int:
+        """The elements along K that one step of the algorithm draws on."""
+        return self.rule.arithmetic.step << (self.sparse and self.side == "b")
+
+    def entry_type(self, plane: Plane) -> Type:
+        return self.planes[plane].type[self.rule.lanes]
+
+    def entry(self, strip: Value, plane: Plane, index: Operand, ahead: int = 0) -> Value:
+        """The address of entry `index + ahead`."""
+        size = self.entry_type(plane).size
+        if isinstance(index, Value):
+            return strip + index * size + (self.planes[plane].offset + ahead * size)
+        return strip + (self.planes[plane].offset + (index + ahead) * size)
+
+    def load(self, strip: Value, plane: Plane, index: Operand, ahead: int = 0) -> Value:
+        return self.entry(strip, plane, index, ahead).load(self.entry_type(plane), 16)
+
+
+class Patch:
+    """The operands of four rows and one vector of columns, from product `first` on.
+
+    A value of a patch is one long vector, row after row. LLVM splits it, so that the four rows' work is interleaved.
+    """
+
+    def __init__(
+        self, a: Panel, b: Panel, a_strip: Value, a_lane: Value | None, b_strip: Value, first: Operand = 0
+    ) -> None:
+        """`a_lane` is the first row's place in its strip, or None if every four columns have rows of their own."""
+        self.rule, self.lanes = a.rule, a.rule.lanes
+        self._a, self._b, self._a_strip, self._a_lane, self._b_strip = a, b, a_strip, a_lane, b_strip
+        self._first = first
+        self._starts: dict[tuple[Plane, str], Value] = {}
+
+    def skip(self, products: Operand) -> "Patch":
+        return Patch(self._a, self._b, self._a_strip, self._a_lane, self._b_strip, self._first + products)
+
+    def _address(self, panel: Panel, plane: Plane, k: int) -> Value:
+        if (plane, panel.side) not in self._starts:
+            span = {"reach": self.rule.arithmetic.step, "scales": self.rule.scale_block}.get(plane)
+            index = self._first // span if span else self._first
+            start = panel.entry(self._a_strip if panel is self._a else self._b_strip, plane, index)
+            if panel is self._a and self._a_lane is not None:
+                start += self._a_lane * panel.planes[plane].type.size
+            self._starts[plane, panel.side] = start
+        return self._starts[plane, panel.side] + k * panel.entry_type(plane).size
+
+    def a_row(self, plane: Plane, k: int, row: Operand) -> Value:
+        """A row's entry, in the lane of each column."""
+        address, type = self._address(self._a, plane, k), self._a.planes[plane].type
+        if self._a_lane is not None:
+            return (address + row * type.size).load(type).splat(self.lanes)
+        if isinstance(row, int):
+            return address.load(type[self.lanes]).shuffle(lane - lane % ROWS + row for lane in range(self.lanes))
+        return (address + row * type.size).load(type[self.lanes]).shuffle(lane & -ROWS for lane in range(self.lanes))
+
+    def b_row(self, plane: Plane, k: int, row: Operand) -> Value:
+        """The entries of B that meet a row's."""
+        type = self._b.entry_type(plane)
+        if not self._a.sparse or plane == "reach":
+            return self._address(self._b, plane, k).load(type, 16)
+        partner = (self._address(self._a, "partners", k) + row * 4).load(u32)
+        offset = partner if type.bits == 32 else partner * 2
+        return (self._b.entry(self._b_strip, plane, 0) + offset).load(type, 16)
+
+    def factors(self, plane: Plane, k: int = 0) -> tuple[Value, Value]:
+        a = [self.a_row(plane, k, row) for row in range(ROWS)]
+        b = [self.b_row(plane, k, row) for row in range(ROWS)] if self._a.sparse else [self.b_row(plane, k, 0)] * ROWS
+        return concatenate(a), concatenate(b)
+
+    def product(self, plane: Plane, k: int = 0) -> Value:
+        a, b = self.factors(plane, k)
+        return a * b
+
+    def top_exponent(self, products: range, plus: int) -> Value:
+        """The bits of the f32 2**(H + plus), where H is the greatest exponent among the non-zero products.
+
+        The search runs on bytes, so that one host vector serves all four rows.
+        """
+        tops = [self._top_bytes(products, row) + (plus + 127) for row in range(ROWS if self._a.sparse else 1)]
+        words = [top.bitcast(u32) for top in tops] * (ROWS // len(tops))
+        moved = [word << 23 - 8 * row if row < 3 else word >> 1 for row, word in enumerate(words)]
+        return (concatenate(moved) & 0xFF << 23).signed
+
+    def _top_bytes(self, products: range, row: int) -> Value:
+        sums = []
+        for k in products:
+            address = self._address(self._a, "exponents", k)
+            if self._a_lane is None:
+                rows = address.load(u32[self.lanes // ROWS]).shuffle(lane // ROWS for lane in range(self.lanes))
+            else:
+                rows = address.load(u32).splat(self.lanes)
+            sums.append(intrinsic("sadd.sat", rows.bitcast(i8), self.b_row("exponents", k, row).bitcast(i8)))
+        while len(sums) > 1:
+            sums = [maximum(even, odd) for even, odd in zip(sums[::2], sums[1::2], strict=True)]
+        return maximum(sums[0], NO_PRODUCT)

@@ -1,0 +1,225 @@
+"""From packed words to a panel."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, greatest_code, widen
+from lanewise.arithmetic.fast import exponent_window
+from lanewise.arithmetic.general import flush, flush_to_plus_zero
+from lanewise.arithmetic.panel import ZERO_EXPONENT, Panel
+from lanewise.formats import E8M0, F16, U2, Format
+from lanewise.llvm import (
+    Operand,
+    Value,
+    Variable,
+    boolean,
+    const,
+    constant_table,
+    f32,
+    f64,
+    fma,
+    for_range,
+    i8,
+    i32,
+    i64,
+    integer,
+    intrinsic,
+    maximum,
+    minimum,
+    ptr,
+    routine,
+    select,
+    u8,
+    u16,
+    u32,
+    u64,
+)
+
+
+class Source(NamedTuple):
+    """Where codes lie in memory. The rows (or columns) of a strip are in neighbouring 32-bit words."""
+
+    format: Format
+    width: int  # bits from one code to the next in a word
+    strips: tuple[int, ...]  # the byte offset of each
+    places: tuple[tuple[int, int], ...]  # for each k, a byte offset to add and the first bit in that word
+    next_word: int  # the bytes to the word in which a code continues
+
+
+def look_up(numbers: Sequence[int], index: Value) -> Value:
+    """`numbers[index]`, as an i64."""
+    stride = numbers[1] - numbers[0] if len(numbers) > 1 else 0
+    if all(number == numbers[0] + position * stride for position, number in enumerate(numbers)):
+        return index * stride + numbers[0]
+    return (constant_table(struct.pack(f"<{len(numbers)}i", *numbers)) + index * 4).load(i32).to(i64)
+
+
+def join_words(low: Value, high: Value) -> Value:
+    lanes = low.type.lanes
+    return low.shuffle((lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)), high).bitcast(f64)
+
+
+@routine(boolean, ptr, ptr, ptr, i64, i64)
+def unpack(
+    memory: Value, words: Value, extras: Value, strips: Value, depth: Value, *, panel: Panel, source: Source,
+    extra: Source | None,
+) -> Value:  # fmt: skip
+    """Fills a panel. `extra` is the source of scales or of sparse indices. Says if the general path is needed."""
+    screen = _Screen(panel)
+    with for_range(0, strips) as number:
+        strip, start = memory + number * panel.strip_size, words + look_up(source.strips, number)
+        if extra is None:
+            _read_strip(panel, strip, source, start, depth, screen)
+        elif extra.format is U2:
+            _read_strip(panel, strip, source, start, depth, screen)
+            with for_range(0, depth) as k:
+                partner = _field(panel, extra, extras, number, k) + (k // 2 * 4).to(u32)
+                panel.entry(strip, "partners", k).store(partner * u32[panel.rule.lanes].size)
+        else:
+            with for_range(0, depth // panel.rule.scale_block) as block:
+                panel.entry(strip, "scales", block).store(
+                    widen(_field(panel, extra, extras, number, block), extra.format)
+                )
+            _read_strip(panel, strip, source, start, depth, screen)
+        if "wide" in panel.planes:
+            _measure(panel, strip, depth, extra.format if extra and panel.rule.scale_block else E8M0)
+    return screen.verdict()
+
+
+def _field(panel: Panel, source: Source, words: Value, strip: Value, k: Value) -> Value:
+    offsets, bits = zip(*source.places, strict=True)
+    word = (words + look_up(source.strips, strip) + look_up(offsets, k)).load(u32[panel.rule.lanes])
+    return word >> look_up(bits, k).to(u32) & (1 << source.format.bits) - 1
+
+
+class _Screen:
+    """Looks out for what the fast path cannot take: infinities, NaNs, and exponents outside its window."""
+
+    def __init__(self, panel: Panel) -> None:
+        self._panel, format = panel, panel.format
+        self._window = exponent_window(panel.rule)
+        self._bounded = format.exponent_bits < 8 and not panel.rule.scale_block
+        self._type = integer(max(format.bits, 8), signed=True)[panel.rule.lanes * 32 // max(format.bits, 8)]
+        self._greatest, self._stray = Variable(const(self._type, 0)), Variable(const(self._type, 0))
+
+    def exponents(self, word: Value, scale: Value | None) -> Value | None:
+        """Each code's exponent, with its scale's, in the code's place. None if the algorithm has no use for them."""
+        if self._window is None:
+            return None
+        format = self._panel.format
+        width = format.exponent_bits + format.fraction_bits
+        codes = (word >> 31 - width if format.bits == 32 else word).bitcast(self._type)
+        magnitude = codes & (1 << width) - 1
+        self._greatest.value = maximum(self._greatest.value, magnitude)
+        if format.non_finite == "negative_zero":
+            self._suspect(codes == 0x80)
+        exponent = maximum((magnitude.unsigned >> format.fraction_bits).signed, 1) - format.bias
+        if scale is not None:
+            self._stray.value |= scale.is_nan.signed.to(i32).bitcast(self._type)
+            exponent = intrinsic("sadd.sat", exponent, _in_every_byte(scale.unsigned >> 23, 0).bitcast(i8) - 127)
+        if not self._bounded:
+            self._suspect(((exponent < self._window[0]) | (exponent > self._window[1])) & (magnitude != 0))
+        return select(magnitude == 0, ZERO_EXPONENT, exponent)
+
+    def _suspect(self, lanes: Value) -> None:
+        self._stray.value |= lanes.signed.to(self._type.element)
+
+    def verdict(self) -> Value:
+        if self._window is None:
+            return const(boolean, 0)
+        return ((self._stray.value < 0) | (self._greatest.value > greatest_code(self._panel.format))).any()
+
+
+def _in_every_byte(words: Value, byte: int) -> Value:
+    return words.bitcast(u8).shuffle(index - index % 4 + byte for index in range(4 * words.type.lanes))
+
+
+def _whole_words(source: Source, start: Value, lanes: int) -> list[Value]:
+    """The next words of codes, with those of fewer than 8 bits spread to a byte each."""
+    width = source.width
+    words = [(start + index * source.next_word).load(u32[lanes]) for index in range({6: 3, 64: 2}.get(width, 1))]
+    if width == 64:
+        return [join_words(*words)]
+    if width >= 8:
+        return words
+    spread = []
+    for bit in range(0, 32 * len(words), 4 * width):
+        four = words[bit // 32] >> bit % 32
+        if bit % 32 + 4 * width > 32:
+            four |= words[bit // 32 + 1] << 32 - bit % 32
+        pair, code = (1 << 2 * width) - 1, (1 << width) - 1
+        pairs = four & pair | four << 16 - 2 * width & pair << 16
+        spread.append(pairs & code * 0x1_0001 | pairs << 8 - width & code * 0x100_0100)
+    return spread
+
+
+def _values(panel: Panel, word: Value) -> list[Value]:
+    format, lanes = panel.format, panel.rule.lanes
+    if format.bits == 64:
+        return [word]
+    if format is F16:
+        halves = word.bitcast(u16).shuffle([*range(0, 2 * lanes, 2), *range(1, 2 * lanes, 2)])
+        values = [widen(half.to(u32), F16) for half in (halves[:lanes], halves[lanes:])]
+    else:
+        values = [widen(word >> bit, format) for bit in range(0, 32, max(format.bits, 8))]
+    if panel.rule.arithmetic.algorithm == "C2":
+        return [flush_to_plus_zero(value, format) for value in values]
+    return values if panel.rule.flush == "nothing" else [flush(value) for value in values]
+
+
+def _read_strip(panel: Panel, strip: Value, source: Source, start: Value, depth: Value, screen: _Screen) -> None:
+    lanes, format = panel.rule.lanes, panel.format
+    together = {6: 16, 64: 1}.get(source.width, 32 // source.width)
+    with for_range(0, depth >> together.bit_length() - 1) as unit:
+        first, ahead = unit * together, 0
+        scale = panel.load(strip, "scales", first // panel.rule.scale_block) if "scaled" in panel.planes else None
+        offset = look_up([offset for offset, _ in source.places[::together]], unit)
+        for word in _whole_words(source, start + offset, lanes):
+            values, exponents = _values(panel, word), screen.exponents(word, scale)
+            size = 4 // len(values)
+            if exponents is not None and "exponents" in panel.planes:
+                if panel.side == "a":
+                    order = [4 * lane + byte for byte in range(0, 4, size) for lane in range(lanes)]
+                    panel.entry(strip, "exponents", first, ahead).store(exponents.bitcast(u8).shuffle(order))
+                else:
+                    for index in range(len(values)):
+                        copies = _in_every_byte(exponents.bitcast(u32), index * size)
+                        panel.entry(strip, "exponents", first, ahead + index).store(copies)
+            for value in values:
+                panel.entry(strip, "values", first, ahead).store(value)
+                if scale is not None:
+                    panel.entry(strip, "scaled", first, ahead).store(value * scale)
+                if "powers" in panel.planes:
+                    power = maximum((value.unsigned & INFINITY).bitcast(f32), 2.0 ** (1 - format.bias))
+                    panel.entry(strip, "powers", first, ahead).store(select(value == 0, 0.0, power))
+                ahead += 1
+
+
+def _measure(panel: Panel, strip: Value, depth: Value, scale_format: Format) -> None:
+    """Widens and scales the values. A step's reach is the square of their norm, in units of their lowest bit."""
+    rule, format = panel.rule, panel.format
+    run, wide = rule.scale_block or panel.step, f64[rule.lanes]
+    with for_range(0, depth, panel.step) as step:
+        squares, finest = Variable(const(wide, 0)), Variable(const(wide, 2.0**400))
+        with for_range(0, panel.step, run) as block:
+            first = step + block
+            scale: Operand = panel.load(strip, "scales", first // run).to(f64) if rule.scale_block else 1.0
+            below_least = Variable(const(u32[rule.lanes], INFINITY - 1))
+            with for_range(0, run) as k:
+                value = panel.load(strip, "values", first + k)
+                scaled = value.to(f64) * scale
+                panel.entry(strip, "wide", first + k).store(scaled)
+                squares.value = fma(scaled, scaled, squares.value)
+                below_least.value = minimum(below_least.value, (value.unsigned & MAGNITUDE) - 1)
+            least = maximum((below_least.value + 1).bitcast(f32), 2.0 ** (1 - format.bias)).to(f64)
+            lowest_bit = _leading_bit(least) * 2.0**-format.fraction_bits
+            if isinstance(scale, Value):
+                lowest_bit *= _leading_bit(scale) * 2.0**-scale_format.fraction_bits
+            finest.value = minimum(lowest_bit, finest.value)
+        reach = squares.value / (finest.value * finest.value)
+        panel.entry(strip, "reach", step // panel.step).store(reach.to(f32))
+
+
+def _leading_bit(x: Value) -> Value:
+    return (x.bitcast(u64) & 0x7FF << 52).bitcast(f64)

@@ -1,0 +1,202 @@
+"""Matrix instructions on the register file: layouts and modifiers around `lanewise.arithmetic`'s tile."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, partial
+
+from lanewise.arithmetic.conversion import MAGNITUDE, SIGN, narrow, widen
+from lanewise.arithmetic.rule import Rule, rule_of
+from lanewise.arithmetic.tile import Grid, Product, Tile
+from lanewise.arithmetic.unpack import Source, join_words
+from lanewise.llvm import (
+    Function,
+    Value,
+    Variable,
+    allocate,
+    const,
+    copy_bytes,
+    define,
+    for_range,
+    if_,
+    ptr,
+    return_,
+    u32,
+)
+from lanewise.matrix import Layout, MatrixInstruction, instruction
+from lanewise.matrix.layout import REGISTER_BITS
+from lanewise.matrix.modifiers import IGNORED, NAMES
+from lanewise.targets import Target
+
+_COPY_LANES = 16  # RDNA3 repeats A and B in every group of this many lanes
+
+
+def matrix_routine(
+    name: str, target: Target, wave_size: int, fields: Mapping[str, int], *, fp16_ovfl: bool, flush_f32: bool
+) -> Function:
+    """`u32 (d, a, b, c or index, scale_a, scale_b)`, each a pointer to the operand's first register.
+
+    D may overlap any other operand. The result is 0, or 1 if RDNA3's copies of A or B differ, and D is then unchanged.
+    """
+    inst = _instruction(name, target, wave_size, tuple(fields.items()))
+    return _routine(inst, rule_of(inst, fp16_ovfl=fp16_ovfl, flush_f32=flush_f32))
+
+
+def is_exact(name: str, target: Target, wave_size: int, fields: Mapping[str, int]) -> bool:
+    """Whether the bits of the result are established."""
+    return _instruction(name, target, wave_size, tuple(fields.items())).exact
+
+
+@cache
+def _instruction(name: str, target: Target, wave_size: int, fields: tuple[tuple[str, int], ...]) -> MatrixInstruction:
+    plain = instruction(target, name, wave=wave_size)
+    # An absent field is 0, which for integers means unsigned.
+    given = dict.fromkeys(plain.modifiers, 0) | {key: value for key, value in fields if key in (*NAMES, "neg")}
+    for key, modifier in plain.legal_modifiers.items():
+        if modifier.meaning == IGNORED or key.endswith("_reuse"):
+            given.pop(key, None)
+    if "op_sel_hi" not in plain.legal_modifiers:
+        given.pop("op_sel_hi", None)  # assemblers set this field where it means nothing
+    return plain.modified(**given)
+
+
+@cache
+def _routine(inst: MatrixInstruction, rule: Rule) -> Function:
+    return define("matrix", u32, [ptr] * 6, partial(_execute, inst, rule))
+
+
+def _execute(
+    inst: MatrixInstruction, rule: Rule, d: Value, a: Value, b: Value, third: Value, scale_a: Value, scale_b: Value
+) -> Value:
+    if len(inst.layout("A").copies) > 1:
+        with if_(_copies_differ(inst, "A", a) | _copies_differ(inst, "B", b), likely=False):
+            return_(1)
+    a, b = _modified(inst, "A", a), _modified(inst, "B", b)
+    product = Product(_tile(inst, rule), a, b, third if inst.sparse else scale_a, scale_b)
+    c = d if inst.sparse else third
+    if inst.d.bits == REGISTER_BITS and _c_signs(inst) == (False, False):
+        with if_(d != c):
+            copy_bytes(d, c, inst.registers["D"] * inst.wave * 4)
+        product.add_to(d)
+    else:
+        accumulators = allocate(inst.layout("D").slots * rule.accumulator[inst.wave].size)
+        _read_accumulators(inst, rule, c, accumulators)
+        product.add_to(accumulators)
+        _write_accumulators(inst, rule, accumulators, d)
+    return const(u32, 0)
+
+
+def _tile(inst: MatrixInstruction, rule: Rule) -> Tile:
+    def source(operand: str) -> Source:
+        layout = inst.layout(operand)
+        if operand in ("A", "B"):
+            layout = replace(layout, source_lanes=None)  # `_modified` has moved them
+        return _source(inst, operand, layout.transposed() if operand == "B" else layout, rule.lanes)
+
+    def accumulator(block: int, row: int, column: int) -> int:
+        slot, lane = inst.layout("D").position(block, row, column)
+        return (slot * inst.wave + lane) * rule.accumulator.size
+
+    columns = range(0, inst.blocks * inst.n, rule.lanes)
+    grid = Grid(
+        tuple(accumulator(0, row, 0) for row in range(inst.m)),
+        tuple(accumulator(column // inst.n, 0, column % inst.n) for column in columns),
+        inst.n,
+    )
+    extras = [source(operand) for operand in inst.operands if operand in ("index", "scale_a", "scale_b")]
+    return Tile(rule, grid, source("A"), source("B"), *extras)
+
+
+def _source(inst: MatrixInstruction, operand: str, layout: Layout, lanes: int) -> Source:
+    """A layout permutes bits, so an element's place is the sum of its row's and its column's."""
+    blocks, rows, columns = layout.shape
+
+    def place(block: int, row: int, column: int) -> tuple[int, int]:
+        slot, lane = layout.position(block, row, column)
+        register, bit = divmod(layout.offset + slot * layout.stride, REGISTER_BITS)
+        return (register * inst.wave + lane) * 4, bit
+
+    origin = place(0, 0, 0)[0]
+    strips = tuple(place(row // rows, row % rows, 0)[0] - origin for row in range(0, blocks * rows, lanes))
+    places = tuple(place(0, 0, column) for column in range(columns))
+    return Source(inst.format(operand), layout.width, strips, places, inst.wave * 4)
+
+
+def _copies_differ(inst: MatrixInstruction, operand: str, registers: Value) -> Value:
+    group = u32[_COPY_LANES]
+    differences = Variable(const(group, 0))
+    with for_range(0, inst.registers[operand]) as register:
+        first, *copies = (
+            (registers + (register * inst.wave + lane) * 4).load(group) for lane in inst.layout(operand).copies
+        )
+        for copy in copies:
+            differences.value |= first ^ copy
+    return differences.value.reduce("or") != 0
+
+
+def _negated(inst: MatrixInstruction, source: int) -> tuple[bool, bool]:
+    """A source's NEG and NEG_HI bits. The f64 instructions keep NEG in BLGP."""
+    low = inst.modifier("blgp" if inst.a.bits == 64 else "neg_lo")
+    return bool(low >> source & 1), bool(inst.modifier("neg_hi") >> source & 1)
+
+
+def _c_signs(inst: MatrixInstruction) -> tuple[bool, bool]:
+    """Whether C is negated, and whether its absolute value is taken first."""
+    return _negated(inst, 2)
+
+
+def _modified(inst: MatrixInstruction, operand: str, registers: Value) -> Value:
+    """A or B as the modifiers leave it: a copy, if they move lanes or flip signs."""
+    layout = inst.layout(operand)
+    low, high = _negated(inst, "AB".index(operand))
+    if not (low or high or layout.source_lanes):
+        return registers
+    flips = {16: [low << 15 | high << 31], 64: [0, low << 31]}.get(layout.width, [low << 31])
+    type = u32[inst.wave]
+    copy = allocate(layout.registers * type.size)
+    for register in range(layout.registers):
+        words = (registers + register * type.size).load(type) ^ flips[register % len(flips)]
+        (copy + register * type.size).store(words.shuffle(layout.source_lanes) if layout.source_lanes else words)
+    return copy
+
+
+def _read_accumulators(inst: MatrixInstruction, rule: Rule, c: Value, accumulators: Value) -> None:
+    """Gives each slot of C a register of `rule.accumulator`."""
+    layout, words = inst.layout("D" if inst.sparse else "C"), u32[rule.lanes]
+    negate, absolute = _c_signs(inst)
+    register_size, slot_size = inst.wave * 4, rule.accumulator[inst.wave].size
+    shares = range(layout.offset, REGISTER_BITS, layout.stride)
+    with for_range(0, layout.registers, -(-layout.width // REGISTER_BITS)) as register:
+        with for_range(0, inst.wave, rule.lanes) as lane:
+            source = c + (register * register_size + lane * 4)
+            target = accumulators + (
+                register * REGISTER_BITS // layout.stride * slot_size + lane * rule.accumulator.size
+            )
+            for index, bit in enumerate(shares):
+                word = source.load(words)
+                top = (
+                    (source + register_size).load(words) if layout.width == 64 else widen(word >> bit, inst.c).unsigned
+                )
+                top = (top & MAGNITUDE if absolute else top) ^ negate * SIGN
+                (target + index * slot_size).store(join_words(word, top) if layout.width == 64 else top)
+
+
+def _write_accumulators(inst: MatrixInstruction, rule: Rule, accumulators: Value, d: Value) -> None:
+    layout, type = inst.layout("D"), rule.accumulator[rule.lanes]
+    register_size, slot_size = inst.wave * 4, rule.accumulator[inst.wave].size
+    with for_range(0, layout.registers, -(-layout.width // REGISTER_BITS)) as register:
+        with for_range(0, inst.wave, rule.lanes) as lane:
+            target = d + (register * register_size + lane * 4)
+            source = accumulators + (
+                register * REGISTER_BITS // layout.stride * slot_size + lane * rule.accumulator.size
+            )
+            value = source.load(type)
+            if layout.width == 64:
+                target.store(value.bitcast(u32)[::2])
+                (target + register_size).store(value.bitcast(u32)[1::2])
+            elif layout.width == REGISTER_BITS:
+                target.store(value)
+            elif layout.stride == REGISTER_BITS:
+                other_half = target.load(type.unsigned) & 0xFFFF << 16 - layout.offset
+                target.store(narrow(value, inst.d) << layout.offset | other_half)
+            else:
+                target.store(narrow(value, inst.d) | narrow((source + slot_size).load(type), inst.d) << 16)
