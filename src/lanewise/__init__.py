@@ -10,9 +10,12 @@ from lanewise.errors import KernelError as KernelError
 _HOMES: dict[str, str] = {
     "Device": "lanewise.emulator.device",
     "Target": "lanewise.targets",
+    "kernel": "lanewise.runtime.kernel",
+    "language": "lanewise.language",
     "MatrixInstruction": "lanewise.matrix",
     "instruction": "lanewise.matrix",
     "instructions": "lanewise.matrix",
+    "matmul": "lanewise.runtime.matmul",
     "compress": "lanewise.matrix.sparsity",
     "decompress": "lanewise.matrix.sparsity",
 }
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     from lanewise.matrix import instructions as instructions
     from lanewise.matrix.sparsity import compress as compress
     from lanewise.matrix.sparsity import decompress as decompress
+    from lanewise.runtime.kernel import kernel as kernel
+    from lanewise.runtime.matmul import matmul as matmul
     from lanewise.targets import Target as Target
 
 

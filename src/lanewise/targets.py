@@ -6,6 +6,7 @@ from lanewise.errors import Error
 
 KIB = 1024
 MAX_WORKGROUP_SIZE = 1024
+_LARGE_REGISTER_FILES = ("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,18 @@ class Target:
     @property
     def wave_size(self) -> int:
         return self.wave_sizes[0]
+
+    @property
+    def simd_vgprs(self) -> int:
+        """Vector registers in one SIMD for waves of the default size, AGPRs included where they share the file."""
+        if self.major == 9:
+            return 512 if self.has("unified_registers") else 256
+        return 1536 if self.name in _LARGE_REGISTER_FILES else 1024
+
+    @property
+    def simd_waves(self) -> int:
+        """The most waves that one SIMD holds."""
+        return 16 if self.major > 9 else 8 if self.has("unified_registers") else 10
 
     def has(self, feature: str) -> bool:
         if feature not in FEATURES:

@@ -1,0 +1,227 @@
+"""From a Python function and its arguments' types to a code object."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, Literal
+
+from lanewise import codeobject, llvm
+from lanewise.errors import Error
+from lanewise.language.dtypes import DType, boolean, i32, i64
+from lanewise.language.errors import CompileError, Place, describe, error_at, place_of
+from lanewise.language.integers import Sum
+from lanewise.language.memory import Memory
+from lanewise.language.resources import Resources, read_resources
+from lanewise.language.scalars import Index, Scalar
+from lanewise.language.signature import ArrayType, Constant, Specialization
+from lanewise.language.state import is_same
+from lanewise.language.trace import Host, Trace
+from lanewise.language.views import View
+from lanewise.llvm import Value, cache
+from lanewise.targets import MAX_WORKGROUP_SIZE, Target
+
+# Without these promises LLVM reserves registers and hidden arguments for features that the language lacks.
+_UNUSED = (
+    "dispatch-ptr dispatch-id queue-ptr heap-ptr hostcall-ptr default-queue completion-action multigrid-sync-arg "
+    "lds-kernel-id flat-scratch-init workitem-id-y workitem-id-z"
+)
+
+
+def _quoted(text: str) -> str:
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in os.fsencode(text))
+    return f'"{"".join(escaped)}"'
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A kernel for one target and one set of argument types. LLVM runs when `code` is first asked for."""
+
+    name: str
+    target: Target
+    wave_size: int
+    threads: int  # in a workgroup
+    parameters: Mapping[str, Specialization]
+    source_ir: str  # before optimisation
+    grid: tuple[Host, ...] | None
+    assertions: Sequence[tuple[Host, Place, str]]
+    written: frozenset[str]
+    outer_values: Sequence[tuple[Callable[[], dict[str, Any]], dict[str, Any]]]
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name} compiled for {self.target}>"
+
+    def _emit(self, output: Literal["object", "assembly", "ir"]) -> bytes:
+        from lanewise.llvm.backend import emit_amdgpu
+
+        features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
+        try:
+            return emit_amdgpu(self.source_ir, self.target.name, features, output)
+        except RuntimeError as error:
+            if "dominate" not in str(error) and "undefined value" not in str(error):
+                raise
+            raise CompileError(
+                f"kernel {self.name} uses a run-time value outside the branch, loop or compilation that made it; "
+                "hand values on in variables, and not through globals or caches"
+            ) from error
+
+    @cached_property
+    def code(self) -> bytes:
+        """The linked code object, which `lw.Device.load` and the HIP runtime take."""
+        from llvmlite import __version__
+
+        key = "kernel-" + cache.digest(__version__, self.target.name, str(self.wave_size), self.source_ir)
+        relocatable = cache.read(key)
+        if relocatable is None:
+            relocatable = self._emit("object")
+            cache.write(key, relocatable)
+        return codeobject.link(relocatable)
+
+    @cached_property
+    def assembly(self) -> str:
+        return self._emit("assembly").decode()
+
+    @cached_property
+    def ir(self) -> str:
+        """LLVM IR after optimisation."""
+        return self._emit("ir").decode()
+
+    @cached_property
+    def resources(self) -> Resources:
+        return read_resources(codeobject.read(self.code, self.target).kernel(self.name))
+
+    def check_launch(self, arguments: Sequence[Any]) -> list[int] | None:
+        """Checks the assertions about the code object's arguments, and gives the grid if the kernel states one."""
+        try:
+            for holds, place, message in self.assertions:
+                if not holds(arguments):
+                    shapes = ", ".join(str(each.shape) for each in arguments if getattr(each, "ndim", 0))
+                    raise Error(f"{place}: {message} (the arrays have shapes {shapes}){place.quotation()}")
+            return None if self.grid is None else [max(int(count(arguments)), 0) for count in self.grid]
+        except (ZeroDivisionError, ValueError) as error:
+            raise Error(f"the grid or an assertion of kernel {self.name} cannot be computed: {error}") from error
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a global that the kernel read has since been bound to something else."""
+        for read, then in self.outer_values:
+            now = read()
+            if now.keys() != then.keys() or not all(is_same(now[name], then[name]) for name in then):
+                return True
+        return False
+
+
+class _Arguments:
+    """Turns each parameter into what the kernel's body sees, and lists the code object's arguments."""
+
+    def __init__(self) -> None:
+        self.declarations: list[str] = []
+
+    def _declare(self, name: str, type: llvm.Type) -> tuple[Value, Host]:
+        value = Value(type, f"%{_quoted(name)}")
+        self.declarations.append(str(value))
+        return value, itemgetter(len(self.declarations) - 1)
+
+    def _number(self, name: str, dtype: DType, bits: int = -1) -> Scalar:
+        value, host = self._declare(name, dtype.type)
+        return Scalar(dtype, Sum(value, dtype.wrap(bits), 0), host=host)
+
+    def add(self, name: str, given: Specialization) -> Any:
+        if isinstance(given, Constant):
+            return given.value
+        if given is boolean:
+            return self._number(name, i32) != 0
+        return self._number(name, given) if isinstance(given, DType) else self._view(name, given)
+
+    def _view(self, name: str, array: ArrayType) -> View:
+        pointer, _ = self._declare(name, llvm.pointer(1))
+        shape: list[Index] = []
+        for axis, size in enumerate(array.shape):
+            bits = (1 << 31) - (array.multiple if array.strides[axis] == 1 else 1)
+            shape.append(self._number(f"{name}.shape{axis}", i32, bits) if size is None else size)
+        dtype, bits = (i32, (1 << 31) - array.multiple) if array.is_compact else (i64, -array.multiple)
+        strides = [
+            self._number(f"{name}.stride{axis}", dtype, bits) if stride is None else stride
+            for axis, stride in enumerate(array.strides)
+        ]
+        size = array.dtype.itemsize
+        memory = Memory(name, pointer, array.multiple * size, is_compact=array.is_compact)
+        return View(memory, array.dtype, 8 * size, tuple(shape), tuple(strides))
+
+
+def _line_table(trace: Trace, home: Place) -> list[str]:
+    files = {file: 10 + 2 * at for at, file in enumerate(dict.fromkeys([home.file, *(f for f, _ in trace.lines_seen)]))}
+    first = max(files.values()) + 2
+    assert first <= min(trace.lines_seen.values())
+    lines = [
+        "!llvm.dbg.cu = !{!0}",
+        "!llvm.module.flags = !{!1, !2}",
+        "!0 = distinct !DICompileUnit(language: DW_LANG_Python, file: !10, emissionKind: LineTablesOnly)",
+        '!1 = !{i32 2, !"Debug Info Version", i32 3}',
+        '!2 = !{i32 1, !"amdhsa_code_object_version", i32 500}',
+        f"!3 = distinct !DISubprogram(name: {_quoted(trace.label)}, file: !10, line: {home.line}, scopeLine: "
+        f"{home.line}, type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: !0)",
+    ]
+    for file, number in files.items():
+        lines.append(f'!{number} = !DIFile(filename: {_quoted(file)}, directory: "")')
+        lines.append(f"!{number + 1} = !DILexicalBlockFile(scope: !3, file: !{number}, discriminator: 0)")
+    for (file, line), number in trace.lines_seen.items():
+        lines.append(f"!{number} = !DILocation(line: {line}, scope: !{files[file] + 1})")
+    return lines
+
+
+def _module(trace: Trace, arguments: _Arguments, home: Place) -> str:
+    attributes = [
+        "nounwind",
+        f'"amdgpu-flat-work-group-size"="{trace.threads},{trace.threads}"',
+        '"uniform-work-group-size"="true"',
+        *(f'"amdgpu-no-{feature}"' for feature in _UNUSED.split()),
+    ]
+    return "\n".join([
+        'target datalayout = "A5"',
+        *(f"{name} = internal addrspace(3) global [{size} x i8] poison, align 16" for name, size in trace.lds),
+        f"define protected amdgpu_kernel void @{_quoted(trace.label)}({', '.join(arguments.declarations)}) "
+        f"{' '.join(attributes)} !dbg !3 !reqd_work_group_size !{{i32 {trace.threads}, i32 1, i32 1}} {{",
+        "entry.0:",
+        *trace.allocations,
+        *trace.lines,
+        "}",
+        *trace.declarations,
+        *_line_table(trace, home),
+    ])  # fmt: skip
+
+
+def compile_kernel(
+    function: Callable[..., Any],
+    parameters: Mapping[str, Specialization],
+    target: Target,
+    wave: int | None = None,
+    threads: int | None = None,
+) -> Compiled:
+    """`function` is one that `kl.function` has marked. `threads` fixes the size of a workgroup."""
+    if wave not in (None, *target.wave_sizes):
+        raise Error(f"{target} has waves of {' or '.join(map(str, target.wave_sizes))} lanes, not {wave!r}")
+    if threads is not None and not 1 <= threads <= MAX_WORKGROUP_SIZE:
+        raise Error(f"a workgroup has 1 to {MAX_WORKGROUP_SIZE} threads, not {threads}")
+    code = inspect.unwrap(function).__code__
+    home = Place(code.co_filename, code.co_firstlineno)
+    name = function.__name__ if function.__name__.isidentifier() else "kernel"
+    trace, arguments = Trace(name, target, wave or target.wave_size, threads, home), _Arguments()
+    with trace.building():
+        values = {name: arguments.add(name, given) for name, given in parameters.items()}
+        bound = inspect.BoundArguments(inspect.signature(function), values)
+        try:
+            result = function(*bound.args, **bound.kwargs)
+        except CompileError:
+            raise
+        except Exception as error:
+            raise error_at(place_of(error) or home, describe(error)) from error
+        if result is not None:
+            raise error_at(home, "a kernel cannot return or yield a value; store it in an array")
+    trace.check_divergence()
+    return Compiled(
+        name, target, trace.wave_size, trace.threads, dict(parameters), _module(trace, arguments, home),
+        trace.grid, trace.assertions, frozenset(trace.written), trace.outer_values,
+    )  # fmt: skip

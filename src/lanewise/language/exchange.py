@@ -1,0 +1,119 @@
+"""Moving a tile's elements between threads: to another layout, or together in a reduction."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanewise.errors import Error
+from lanewise.language import machine, memory, words
+from lanewise.language.dtypes import DType, u32
+from lanewise.language.layouts import Layout, with_item
+from lanewise.language.memory import Access
+from lanewise.language.scalars import Scalar, as_scalar, where
+from lanewise.language.trace import BY_LANE, current
+from lanewise.language.views import View, shared
+
+_MOST_SHUFFLES = 4  # for each element; past this, a trip through LDS is shorter
+
+
+def write_tile(view: Any, layout: Layout, elements: Sequence[Scalar], points: Sequence[Any], checked: bool) -> None:
+    is_first = layout.is_first_copy()
+    accesses = [Access(offset, mask & is_first) for offset, mask in view.locate(points, checked)]
+    memory.write(view.memory, view.width, accesses, [as_scalar(element, view.dtype) for element in elements])
+
+
+def read_tile(view: Any, points: Sequence[Any], checked: bool) -> list[Scalar]:
+    return memory.read(view.memory, view.dtype, view.width, view.locate(points, checked))
+
+
+def _scratch(dtype: DType, shape: tuple[int, ...], layout: Layout) -> View:
+    """LDS that every exchange of this kind uses in turn. Where each wave has its own tile, it has its own part."""
+    trace = current()
+    parts = -(-trace.threads // trace.wave_size) if layout.waves == 1 else 1
+    key = (dtype, shape, parts)
+    if key not in trace.scratch:
+        trace.scratch[key] = shared(dtype, (parts, *shape))
+    part: View = trace.scratch[key][machine.wave_id() if parts > 1 else 0]
+    return part
+
+
+def _write_scratch(view: View, layout: Layout, elements: Sequence[Scalar], points: Sequence[Any]) -> None:
+    wait = machine.wave_barrier if layout.waves == 1 else machine.barrier
+    wait()  # for the last exchange's reads
+    write_tile(view, layout, elements, points, checked=False)
+    wait()
+
+
+def convert(source: Layout, elements: Sequence[Scalar], result: Layout) -> list[Scalar]:
+    """The same tile in another layout: free within a lane, by shuffles if few will do, or else through LDS."""
+    if source.shape != result.shape:
+        raise Error(f"a fragment of shape {source.shape} cannot become one of {result.shape}")
+    if source.threads == result.threads:
+        return [elements[source.slot_numbers[slot]] for slot in result.slots]
+    if source.waves != result.waves:
+        raise Error(f"a fragment that {source.waves} waves share cannot become one that {result.waves} share")
+    current().require_whole_wave("converting a fragment")
+    lane_bits = machine.wave_size().bit_length() - 1
+    from_slots = [number for number, bit in enumerate(result.threads) if bit and bit not in source.threads]
+    stays_in_wave = all(bit in (None, result.threads[at]) for at, bit in enumerate(source.threads) if at >= lane_bits)
+    if stays_in_wave and 1 << len(from_slots) <= _MOST_SHUFFLES:
+        return _shuffled(source, elements, result, from_slots)
+    view = _scratch(elements[0].dtype, source.shape, source)
+    _write_scratch(view, source, elements, source.points())
+    return read_tile(view, result.points(), checked=False)
+
+
+def _shuffled(source: Layout, elements: Sequence[Scalar], result: Layout, from_slots: list[int]) -> list[Scalar]:
+    """`from_slots` are the bits of the thread number that decide which of the source's slots a thread needs."""
+    thread, dtype = result.thread(), elements[0].dtype
+    per_word = max(32 // words.register_stride(dtype), 1)
+    lanes = list(enumerate(source.threads[: machine.wave_size().bit_length() - 1]))
+    held = [sum(1 << bit.position for bit in source.threads if bit and bit.axis == a) for a in range(len(source.shape))]
+
+    @functools.cache
+    def fetch(group: int, lane_offset: int) -> list[Scalar]:
+        lane = lane_offset + sum(
+            (thread >> (result.threads.index(bit) if bit else at) & 1) << at
+            for at, bit in lanes
+            if bit is None or bit in result.threads
+        )
+        members = elements[group * per_word : (group + 1) * per_word]
+        if per_word == 1:
+            return [machine.shuffle(members[0], lane)]
+        word = machine.shuffle(Scalar(u32, words.pack(members, dtype.bits)), lane)
+        return words.unpack(word.value, dtype, len(members), dtype.bits, BY_LANE)
+
+    def element(point: Sequence[int], deciding: list[int]) -> Scalar:
+        if deciding:
+            (number, *rest), bit = deciding, result.threads[deciding[0]]
+            assert bit
+            other = with_item(point, bit.axis, point[bit.axis] | 1 << bit.position)
+            return where(thread >> number & 1, element(other, rest), element(point, rest))
+        slot = source.slot_numbers[tuple(at & ~mask for at, mask in zip(point, held, strict=True))]
+        lane_offset = sum((point[bit.axis] >> bit.position & 1) << at for at, bit in lanes if bit)
+        return fetch(slot // per_word, lane_offset)[slot % per_word]
+
+    return [element(slot, from_slots) for slot in result.slots]
+
+
+def reduce(layout: Layout, elements: Sequence[Scalar], axis: int, combine: Callable[[Any, Any], Any]) -> list[Scalar]:
+    """The elements of `layout.reduced(axis)`: first within each lane, then within each wave, then between waves."""
+    result, lane_bits = layout.reduced(axis), machine.wave_size().bit_length() - 1
+    groups: dict[tuple[int, ...], list[Scalar]] = {slot: [] for slot in result.slots}
+    for slot, element in zip(layout.slots, elements, strict=True):
+        groups[with_item(slot, axis, 0)].append(element)
+    totals = [functools.reduce(combine, group) for group in groups.values()]
+    spread = [number for number, bit in enumerate(layout.threads) if bit and bit.axis == axis]
+    for number in itertools.takewhile(lambda number: number < lane_bits, spread):
+        totals = [combine(total, machine.shuffle_xor(total, 1 << number)) for total in totals]
+    across = [number for number in spread if number >= lane_bits]
+    if not across:
+        return totals
+    part = sum((layout.thread() >> number & 1) << place for place, number in enumerate(across))
+    view = _scratch(totals[0].dtype, with_item(result.shape, axis, 1 << len(across)), layout)
+    writers = tuple(layout.threads[number] if number in across else bit for number, bit in enumerate(result.threads))
+    points = result.points()
+    _write_scratch(view, Layout(result.shape, writers, ()), totals, [with_item(at, axis, part) for at in points])
+    parts = [read_tile(view, [with_item(at, axis, each) for at in points], False) for each in range(1 << len(across))]
+    return [functools.reduce(combine, column) for column in zip(*parts, strict=True)]

@@ -1,0 +1,157 @@
+"""Where a thread is in the launch, and what the lanes and waves of a workgroup do together."""
+
+from typing import Any
+
+from lanewise import llvm, matrix
+from lanewise.errors import Error
+from lanewise.language import words
+from lanewise.language.dtypes import boolean, i32, u64
+from lanewise.language.integers import Sum
+from lanewise.language.scalars import Index, Scalar, as_index, as_scalar, where
+from lanewise.language.trace import BY_LANE, current, intrinsic
+from lanewise.llvm import Value
+from lanewise.matrix import MatrixInstruction
+from lanewise.targets import Target
+
+_NOT_NEGATIVE = (1 << 31) - 1
+
+
+def target() -> Target:
+    """The chip that the kernel is being compiled for."""
+    return current().target
+
+
+def wave_size() -> int:
+    return current().wave_size
+
+
+def instruction(name: str | None = None, **query: Any) -> MatrixInstruction:
+    """`lw.instruction` for the kernel's target and wave size."""
+    return matrix.instruction(target(), name, wave=wave_size(), **query)
+
+
+def instructions(**query: Any) -> list[MatrixInstruction]:
+    """`lw.instructions` for the kernel's target and wave size."""
+    return matrix.instructions(target(), wave=wave_size(), **query)
+
+
+def workgroup_size() -> int:
+    """Threads in a workgroup, which is fixed at compile time."""
+    return current().threads
+
+
+def _read_once(name: str) -> Value:
+    """A value that never changes, so it is read at the start of the kernel."""
+    line = f"%{name} = call i32 @llvm.amdgcn.{name}()"
+    if line not in current().allocations:
+        current().allocations.append(line)
+    return Value(llvm.i32, f"%{name}")
+
+
+def thread_id() -> Scalar:
+    """This thread's number within its workgroup."""
+    bits = (1 << (workgroup_size() - 1).bit_length()) - 1
+    return Scalar(i32, Sum(_read_once("workitem.id.x") if bits else None, bits, 0), BY_LANE)
+
+
+def lane_id() -> Scalar:
+    return Scalar(i32, Sum(_read_once("workitem.id.x") & wave_size() - 1, wave_size() - 1, 0), BY_LANE)
+
+
+def wave_id() -> Scalar:
+    """This wave's number within its workgroup."""
+    return uniform(thread_id() // wave_size())
+
+
+def _axis(axis: int) -> int:
+    if not isinstance(axis, int) or axis not in range(3):
+        raise Error(f"a grid has axes 0, 1 and 2, not {axis!r}")
+    return axis
+
+
+def workgroup_id(axis: int = 0) -> Scalar:
+    return Scalar(i32, Sum(_read_once(f"workgroup.id.{'xyz'[_axis(axis)]}"), _NOT_NEGATIVE, 0))
+
+
+def workgroup_count(axis: int = 0) -> Scalar:
+    counts = intrinsic("amdgcn.implicitarg.ptr", llvm.pointer(4))  # the hidden arguments start with them
+    return Scalar(i32, Sum((counts + 4 * _axis(axis)).load(llvm.i32, 4), _NOT_NEGATIVE, 0))
+
+
+def grid(*counts: Index, waves: int | None = None) -> Any:
+    """States how many workgroups a call launches along each axis, and returns this one's number along each.
+
+    The host computes the counts, so they must come from integer arguments and array sizes.
+    """
+    trace = current()
+    if not 1 <= len(counts) <= 3:
+        raise Error(f"a grid has 1 to 3 axes, not {len(counts)}")
+    hosts = [as_scalar(as_index(count, "a grid's size")).host for count in counts]
+    if not all(hosts):
+        raise Error("a grid's size must be computed from integer arguments and array sizes alone")
+    if trace.grid is not None or any(region.is_run_time for region in trace.regions):
+        raise Error("a kernel states its grid once, outside run-time loops and branches")
+    if waves is not None:
+        trace.set_waves(waves)
+    trace.grid = tuple(filter(None, hosts))
+    numbers = tuple(map(workgroup_id, range(len(counts))))
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def barrier(*, memory: bool = False) -> None:
+    """Waits for the whole workgroup, which then sees its earlier writes to LDS; with `memory`, to arrays too."""
+    current().require_whole_wave("a barrier")
+    _ordered("workgroup", "amdgcn.s.barrier", memory)
+
+
+def wave_barrier() -> None:
+    """Orders this wave's LDS accesses. Its lanes run in step, so only the compiler has to be told."""
+    _ordered("wavefront", "amdgcn.wave.barrier", memory=False)
+
+
+def _ordered(scope: str, name: str, memory: bool) -> None:
+    only_lds = "" if memory else ', !mmra !{!"amdgpu-synchronize-as", !"local"}'
+    current().emit(f'fence syncscope("{scope}") release{only_lds}')
+    intrinsic(name, None)
+    current().emit(f'fence syncscope("{scope}") acquire{only_lds}')
+
+
+def _word_by_word(x: Scalar, move: Any, varies: int) -> Scalar:
+    registers = words.pack([x], max(x.dtype.bits, 32), llvm.i32)
+    moved = llvm.concatenate([move(registers[0]), move(registers[1])]) if registers.type.lanes else move(registers)
+    return words.unpack(moved, x.dtype, 1, 32, varies)[0]
+
+
+def uniform(value: Any) -> Scalar:
+    """The first active lane's value, in every lane. A branch on it is not divergent."""
+    x = as_scalar(value)
+    if x.constant is not None:
+        return x
+    first = _word_by_word(x, lambda word: intrinsic("amdgcn.readfirstlane", llvm.i32, word), 0)
+    return Scalar(x.dtype, Sum(first.value, x.possible_bits, 0))
+
+
+def shuffle(value: Any, lane: Index) -> Scalar:
+    """The value that lane `lane` (modulo the wave size) has."""
+    trace, source = current(), as_scalar(as_index(lane, "a lane"), i32) % wave_size()
+    trace.require_whole_wave("a shuffle")
+
+    def fetch(word: Value) -> Value:
+        return intrinsic("amdgcn.ds.bpermute", llvm.i32, (source * 4).value, word)
+
+    def fetch_from_either_half(word: Value) -> Value:
+        other_half = fetch(intrinsic("amdgcn.permlane64", llvm.i32, word))
+        return where((source ^ lane_id()) < 32, Scalar(i32, fetch(word)), Scalar(i32, other_half)).value
+
+    stays_in_half = trace.target.major == 11 and trace.wave_size == 64  # RDNA3 permutes within 32 lanes
+    return _word_by_word(as_scalar(value), fetch_from_either_half if stays_in_half else fetch, source.varies)
+
+
+def shuffle_xor(value: Any, mask: Index) -> Scalar:
+    return shuffle(value, lane_id() ^ mask)
+
+
+def ballot(condition: Any) -> Scalar:
+    """A u64 with a bit set for each active lane in which `condition` holds."""
+    mask = intrinsic("amdgcn.ballot", llvm.integer(wave_size()), as_scalar(condition, boolean).value)
+    return Scalar(u64, mask.to(llvm.u64))

@@ -1,0 +1,184 @@
+"""Loads, stores and atomics. Accesses to neighbouring elements under the same mask become one wide instruction."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise import llvm
+from lanewise.errors import Error
+from lanewise.language import words
+from lanewise.language.dtypes import DType, i32, u32
+from lanewise.language.integers import Sum, lowest_bit
+from lanewise.language.scalars import Scalar, as_scalar, as_unsigned, varies, where
+from lanewise.language.swizzle import Swizzle
+from lanewise.language.trace import BY_LANE, current, intrinsic
+from lanewise.llvm import Value
+
+WIDEST_ACCESS = 16  # bytes
+_BUFFER_BYTES = 0x7FFF_FFFE
+_OUTSIDE_BUFFER = -(1 << 31)  # a load from here gives zeros, and a store is dropped
+_ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """An array argument or a piece of LDS."""
+
+    name: str
+    pointer: Value
+    alignment: int  # of the pointer, in bytes
+    is_lds: bool = False
+    is_compact: bool = True  # whether 32-bit offsets reach all of it
+    swizzle: Swizzle | None = None
+    varies: int = 0
+
+
+class Access(NamedTuple):
+    offset: Scalar  # in elements
+    mask: Scalar
+
+
+class _Run(NamedTuple):
+    members: list[int]  # which of the accesses, in the order of their addresses
+    byte: Scalar
+    bit: Scalar  # within that byte
+    size: int  # in bytes
+    alignment: int
+    mask: Scalar
+
+
+def _runs(memory: Memory, width: int, accesses: Sequence[Access]) -> Iterator[_Run]:
+    offsets = [access.offset for access in accesses]
+    offsets = memory.swizzle.apply(offsets) if memory.swizzle else offsets
+    groups: dict[tuple[object, ...], dict[int, int]] = {}
+    for number, (offset, (_, mask)) in enumerate(zip(offsets, accesses, strict=True)):
+        key: tuple[object, ...] = (str(offset.sum.base), str(mask.sum.base), mask.sum.constant)
+        while offset.sum.constant in groups.setdefault(key, {}):  # the same element again
+            key = (*key, None)
+        groups[key][offset.sum.constant] = number
+    for pending in groups.values():
+        for start in sorted(pending):
+            if start not in pending:
+                continue
+            offset, mask = offsets[pending[start]], accesses[pending[start]].mask
+            alignment = min(lowest_bit(offset.possible_bits * width) // 8, memory.alignment)
+            for size in (WIDEST_ACCESS, 12, 8, 4, 2, 1):
+                count, is_ragged = divmod(8 * size, width)
+                needed = min(size, 4) if not memory.is_lds else size if size != 12 else WIDEST_ACCESS
+                if alignment >= needed and not is_ragged and all(start + each in pending for each in range(count)):
+                    break
+            else:
+                count, size = 1, width // 8
+            byte, bit = _byte_and_bit(offset, width)
+            yield _Run([pending.pop(start + each) for each in range(count)], byte, bit, size, alignment, mask)
+
+
+def _byte_and_bit(offset: Scalar, width: int) -> tuple[Scalar, Scalar]:
+    if width % 8 == 0:
+        return offset * (width // 8), as_scalar(0)
+    per_group = 8 // math.gcd(width, 8)
+    group, place = divmod(as_unsigned(offset), per_group)
+    return (group * (per_group * width // 8) + place * width // 8).to(offset.dtype), (place * width % 8).to(i32)
+
+
+def _pointer(memory: Memory, byte: Scalar) -> Value:
+    """The constant is added last, so that it lands in the instruction's offset field."""
+    pointer = memory.pointer if byte.sum.base is None else memory.pointer + byte.sum.base.signed
+    return pointer + byte.sum.constant if byte.sum.constant else pointer
+
+
+def _uses_buffer(memory: Memory, mask: Scalar) -> bool:
+    """A buffer instruction can mask a lane without a branch."""
+    return mask.constant is None and memory.is_compact and not memory.is_lds
+
+
+def _buffer_operands(memory: Memory, byte: Scalar, mask: Scalar) -> list[Value | int]:
+    target = current().target
+    # The last word of the descriptor: a 32-bit format, and from RDNA3 on the range check for raw buffers.
+    flags = 0 if target.has("wide_buffers") else 0x27000 if target.major == 9 else 0x31027000
+    stride, size = llvm.const(llvm.i16, 0), llvm.const(llvm.i64, _BUFFER_BYTES)
+    descriptor = intrinsic("amdgcn.make.buffer.rsrc", llvm.pointer(8), memory.pointer, stride, size, flags)
+    return [descriptor, where(mask, byte, _OUTSIDE_BUFFER).value, 0, 0]
+
+
+def _carrier(size: int) -> llvm.Type:
+    return llvm.u32[size // 4] if size > 4 else llvm.integer(8 * size)
+
+
+def _load(memory: Memory, byte: Scalar, size: int, alignment: int, mask: Scalar) -> Value:
+    type = _carrier(size)
+    if mask.constant is not None:
+        return _pointer(memory, byte).load(type, alignment) if mask.constant else llvm.const(type, 0)
+    if _uses_buffer(memory, mask):
+        return intrinsic("amdgcn.raw.ptr.buffer.load", type, *_buffer_operands(memory, byte, mask))
+    with current().only_if(mask.value) as or_zero:
+        loaded = _pointer(memory, byte).load(type, alignment)
+    return or_zero(loaded)
+
+
+def read(memory: Memory, dtype: DType, width: int, accesses: Sequence[Access]) -> list[Scalar]:
+    """One element for each access; all bits clear where its mask is false."""
+    elements: dict[int, Scalar] = {}
+    for members, byte, bit, size, alignment, mask in _runs(memory, width, accesses):
+        differs = varies((byte, bit, mask, memory))
+        if size:
+            registers = _load(memory, byte, size, alignment, mask)
+        else:  # part of a byte, or of two
+            low, high = (Scalar(u32, _load(memory, at, 1, 1, mask).to(llvm.u32)) for at in _ends(byte, bit, width))
+            registers = ((low | high << 8) >> bit).value
+        elements.update(zip(members, words.unpack(registers, dtype, len(members), width, differs), strict=True))
+    return [elements[number] for number in range(len(accesses))]
+
+
+def _ends(byte: Scalar, bit: Scalar, width: int) -> tuple[Scalar, Scalar]:
+    return byte, byte + (bit + width - 1) // 8
+
+
+def write(memory: Memory, width: int, accesses: Sequence[Access], elements: Sequence[Scalar]) -> None:
+    trace = current()
+    trace.written.add(memory.name)
+    for members, byte, _, size, alignment, mask in _runs(memory, width, accesses):
+        if not size:
+            raise Error(
+                f"a lane can only store whole bytes of {memory.name}, whose elements are packed in {width} bits"
+            )
+        registers = words.pack([elements[number] for number in members], width)
+        data = registers if size >= 4 else registers.to(_carrier(size))
+        if _uses_buffer(memory, mask):
+            intrinsic("amdgcn.raw.ptr.buffer.store", None, data, *_buffer_operands(memory, byte, mask))
+        elif mask.constant is None:
+            with trace.only_if(mask.value):
+                _pointer(memory, byte).store(data, alignment)
+        elif mask.constant:
+            _pointer(memory, byte).store(data, alignment)
+
+
+def atomic(memory: Memory, operation: str, access: Access, operands: Sequence[Scalar], order: str) -> Scalar:
+    """One read-modify-write. Returns the old value, or 0 where the mask is false."""
+    trace, dtype = current(), operands[0].dtype
+    if dtype.bits < 32 or (dtype.is_float and operation in ("and", "or", "xor", "compare_exchange")):
+        types = "i32, u32, i64 or u64" + ("; add, min, max and exchange also take f32 or f64" if dtype.is_float else "")
+        raise Error(f"atomic {operation} cannot work on {dtype}; atomics take {types}")
+    if order not in _ORDERS:
+        raise Error(f"unknown order {order!r}; the orders are {', '.join(_ORDERS)}")
+    trace.written.add(memory.name)
+    (run,) = _runs(memory, dtype.bits, [access])
+    scope = f'syncscope("{"workgroup" if memory.is_lds else "agent"}") {_ORDERS[order]}'
+    with trace.only_if(run.mask.value) as or_zero:
+        pointer, values = _pointer(memory, run.byte), [operand.value for operand in operands]
+        if operation == "compare_exchange":
+            old = pointer.compare_exchange(values[0], values[1], f"{scope} monotonic")
+        else:
+            is_unsigned = operation in ("min", "max") and not dtype.is_signed
+            name = "xchg" if operation == "exchange" else ("f" * dtype.is_float + "u" * is_unsigned + operation)
+            # Arrays are ordinary device memory, on which the hardware's own float atomics work.
+            old = pointer.atomic(name, values[0], f"{scope}, !amdgpu.no.fine.grained.memory !{{}}")
+    return Scalar(dtype, Sum(or_zero(old), dtype.wrap(-1), 0), BY_LANE)
+
+
+def prefetch(memory: Memory, width: int, accesses: Sequence[Access], level: int) -> None:
+    """A hint, which only gfx12 has instructions for."""
+    if current().target.major >= 12 and not memory.is_lds:
+        for run in _runs(memory, width, accesses):
+            intrinsic("prefetch", None, _pointer(memory, where(run.mask, run.byte, 0)), 0, 4 - level, 1)

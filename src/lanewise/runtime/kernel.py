@@ -1,0 +1,180 @@
+"""`@lw.kernel`: calling one compiles it for its arguments and runs that code object on the emulator."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from lanewise.errors import Error
+from lanewise.language import function
+from lanewise.language.compiler import Compiled, compile_kernel
+from lanewise.language.dtypes import DType, find_dtype
+from lanewise.language.signature import ArrayType, Specialization, read_signature
+from lanewise.language.trace import is_compiling
+from lanewise.targets import Target, find_target
+
+if TYPE_CHECKING:
+    from lanewise.emulator import device as emulator
+    from lanewise.emulator.dispatch import Report
+
+DEFAULT_TARGET = "gfx942"
+_OPTIONS = ("target", "device", "wave")
+_MOST_KEPT = 1024  # compilations of one kernel in memory; the rest are found again on disk
+
+
+def as_numpy(value: Any, name: str) -> np.ndarray[Any, Any]:
+    """A NumPy view of a NumPy, torch or DLPack array."""
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        if hasattr(value, "data_ptr") and hasattr(value, "detach"):
+            import torch  # whose bf16 and fp8 have no DLPack route into NumPy
+
+            bits = getattr(torch, f"int{8 * value.element_size()}")
+            array: np.ndarray[Any, Any] = value.detach().view(bits).numpy()
+            return array.view(find_dtype(str(value.dtype).removeprefix("torch.")).format.dtype)
+        return np.from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"{name} must be an array on the CPU, and this {type(value).__name__} is not: {error}") from error
+
+
+@functools.cache
+def _default_device(target: Target) -> "emulator.Device":
+    from lanewise.emulator.device import Device
+
+    return Device(target)
+
+
+def _threads(block: Any) -> int:
+    sizes = list(block) if isinstance(block, Sequence) else [block]
+    if not sizes or not all(isinstance(size, int | np.integer) for size in sizes) or math.prod(sizes[1:]) != 1:
+        raise Error(f"a kernel's workgroup is one number of threads, not {block!r}")
+    return int(sizes[0])
+
+
+class Kernel:
+    """`kernel(*arguments)` runs on the grid that the kernel states, and `kernel[grid, threads](*arguments)` on any.
+
+    Both also take `target=` or `device=`, and `wave=`, and return the emulator's report.
+    """
+
+    def __init__(self, definition: Callable[..., None]) -> None:
+        self.function = function(definition)
+        self.name = definition.__name__
+        functools.update_wrapper(self, definition)
+        self._signature, self.parameters = read_signature(definition)
+        for name in _OPTIONS:
+            if name in self._signature.parameters:
+                raise Error(f"kernel {self.name} cannot have a parameter named {name}, which is an option of its calls")
+        self._compiled: dict[tuple[object, ...], Compiled] = {}
+        self._loaded: WeakKeyDictionary[Compiled, emulator.Kernel] = WeakKeyDictionary()
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+    def _bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any], partial: bool = False) -> dict[str, Any]:
+        try:
+            bound = (self._signature.bind_partial if partial else self._signature.bind)(*arguments, **keywords)
+        except TypeError as error:
+            raise Error(f"kernel {self.name}({', '.join(self._signature.parameters)}): {error}") from None
+        bound.apply_defaults()
+        values = bound.arguments
+        for each in self.parameters:
+            if each.name in values and each.takes_array(values[each.name]):
+                values[each.name] = as_numpy(values[each.name], each.name)
+        return values
+
+    def _compile(self, values: Mapping[str, Any], target: Target, wave: int | None, threads: int | None) -> Compiled:
+        types: dict[str, Specialization] = {
+            each.name: each.specialize(values[each.name]) if each.name in values else each.declared()
+            for each in self.parameters
+        }
+        key = (target, wave or target.wave_size, threads, *types.values())
+        compiled = self._compiled.get(key)
+        if compiled is None or compiled.is_stale:
+            if len(self._compiled) >= _MOST_KEPT:
+                self._compiled.clear()
+            compiled = self._compiled[key] = compile_kernel(self.function, types, target, wave, threads)
+        return compiled
+
+    def compile(
+        self, *arguments: Any, target: str | Target = DEFAULT_TARGET, wave: int | None = None, **keywords: Any
+    ) -> Compiled:
+        """What a call with these arguments would run. Any that are left out take the types of their annotations."""
+        return self._compile(self._bind(arguments, keywords, partial=True), find_target(target), wave, None)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> "Report":
+        if is_compiling():
+            raise Error(f"a kernel cannot launch another; call {self.name}.function to compile its body in line")
+        return self._launch(None, None, *arguments, **keywords)
+
+    def __getitem__(self, sizes: tuple[Any, Any]) -> "Launcher":
+        if not isinstance(sizes, tuple) or len(sizes) != 2:
+            raise Error(f"launch a kernel as {self.name}[grid, threads](...), or let it state its grid with kl.grid")
+        return Launcher(self, sizes[0], _threads(sizes[1]))
+
+    def _launch(
+        self,
+        grid: Any,
+        threads: int | None,
+        /,
+        *arguments: Any,
+        target: str | Target | None = None,
+        device: "emulator.Device | None" = None,
+        wave: int | None = None,
+        **keywords: Any,
+    ) -> "Report":
+        device = _default_device(find_target(target or DEFAULT_TARGET)) if device is None else device
+        if not hasattr(device, "load"):
+            raise Error(f"device takes an lw.Device, not {device!r:.60}; a chip's name goes in target")
+        if target is not None and find_target(target) is not device.target:
+            raise Error(f"the target is {target}, but the device is a {device.target}; give only one of them")
+        values = self._bind(arguments, keywords)
+        compiled = self._compile(values, device.target, wave, threads)
+        flat = flat_arguments(compiled, values)
+        stated = compiled.check_launch(flat)
+        grid = stated if grid is None else grid
+        if grid is None:
+            raise Error(f"kernel {self.name} states no grid: launch it as {self.name}[grid, threads](...)")
+        loaded = self._loaded.get(compiled)
+        if loaded is None or loaded.device is not device:
+            loaded = self._loaded[compiled] = device.load(compiled.code)[compiled.name]
+        return loaded.launch(grid, compiled.threads, flat)
+
+
+class Launcher:
+    """A kernel with its grid and workgroup size."""
+
+    def __init__(self, kernel: Kernel, grid: Any, threads: int) -> None:
+        self._kernel, self._grid, self._threads = kernel, grid, threads
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> "Report":
+        return self._kernel._launch(self._grid, self._threads, *arguments, **keywords)
+
+    def compile(
+        self, *arguments: Any, target: str | Target = DEFAULT_TARGET, wave: int | None = None, **keywords: Any
+    ) -> Compiled:
+        values = self._kernel._bind(arguments, keywords, partial=True)
+        return self._kernel._compile(values, find_target(target), wave, self._threads)
+
+
+def flat_arguments(compiled: Compiled, values: Mapping[str, Any]) -> list[Any]:
+    """The code object's arguments: each array is followed by its run-time sizes and strides."""
+    flat: list[Any] = []
+    for name, type in compiled.parameters.items():
+        if isinstance(type, ArrayType):
+            if name in compiled.written and not values[name].flags.writeable:
+                raise Error(f"kernel {compiled.name} writes to {name}, which is read-only")
+            flat += [values[name], *type.run_time_numbers(values[name])]
+        elif isinstance(type, DType):
+            with np.errstate(over="ignore"):
+                flat.append(type.format.dtype.type(values[name]) if type.is_float else int(values[name]))
+    return flat
+
+
+def kernel(definition: Callable[..., None]) -> Kernel:
+    """Marks a function as a GPU kernel. See docs/language.md."""
+    return Kernel(definition)
