@@ -129,7 +129,7 @@ class _Call:
                 self.namespace[RESULT] = self.evaluate(result)
                 flow.leave(self.body)
             case ast.Assert():
-                self.assertTrue(node)
+                self.assertion(node)
             case ast.FunctionDef(name=name, decorator_list=decorators):
                 self.source.execute(node, self.namespace)
                 if not decorators:
@@ -198,7 +198,7 @@ class _Call:
 
         flow.repeat(turn, self.source.assigned(node))
 
-    def assert_(self, node: ast.Assert) -> None:
+    def assertion(self, node: ast.Assert) -> None:
         """Checked at compile time if possible, or else by the host before a launch, or else by a trap."""
         trace, test = self.trace, flow.truth(self.evaluate(node.test))
         if test is True:
