@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from lanewise.formats import F16, Format
 from lanewise.llvm import Type, f32, f64, host, i32
 from lanewise.matrix import Arithmetic, MatrixInstruction
+from lanewise.matrix.modifiers import IGNORED
 
 Flush = Literal["nothing", "factors", "everything"]
 
@@ -51,3 +52,15 @@ def rule_of(inst: MatrixInstruction, *, fp16_ovfl: bool = False, flush_f32: bool
     if flush_f32 and arithmetic.algorithm == "F" and inst.a.bits == 32:
         flush = "factors" if inst.target.generation in _FLUSH_SPARES_ACCUMULATOR else "everything"
     return Rule(arithmetic, inst.a, inst.b, inst.d, inst.products, inst.scale_block, saturate, flush)
+
+
+def sign_modifiers(inst: MatrixInstruction, operand: str) -> tuple[bool, bool]:
+    """The NEG and NEG_HI bits of A, B or C. The f64 instructions keep NEG in BLGP.
+
+    With 16-bit factors they negate even and odd K. On C, NEG_HI takes the absolute value first.
+    """
+    low = "blgp" if inst.a.bits == 64 else "neg_lo"
+    if low not in inst.legal_modifiers or inst.legal_modifiers[low].meaning == IGNORED:
+        return False, False
+    source = "ABC".index(operand)
+    return bool(inst.modifier(low) >> source & 1), bool(inst.modifier("neg_hi") >> source & 1)

@@ -1,11 +1,11 @@
 """Matrix instructions on the register file: layouts and modifiers around `lanewise.arithmetic`'s tile."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
 from lanewise.arithmetic.conversion import MAGNITUDE, SIGN, narrow, widen
-from lanewise.arithmetic.rule import Rule, rule_of
+from lanewise.arithmetic.rule import Rule, rule_of, sign_modifiers
 from lanewise.arithmetic.tile import Grid, Product, Tile
 from lanewise.arithmetic.unpack import Source, join_words
 from lanewise.llvm import (
@@ -73,7 +73,7 @@ def _execute(
     a, b = _modified(inst, "A", a), _modified(inst, "B", b)
     product = Product(_tile(inst, rule), a, b, third if inst.sparse else scale_a, scale_b)
     c = d if inst.sparse else third
-    if inst.d.bits == REGISTER_BITS and _c_signs(inst) == (False, False):
+    if inst.d.bits == REGISTER_BITS and not any(sign_modifiers(inst, "C")):
         with if_(d != c):
             copy_bytes(d, c, inst.registers["D"] * inst.wave * 4)
         product.add_to(d)
@@ -133,21 +133,10 @@ def _copies_differ(inst: MatrixInstruction, operand: str, registers: Value) -> V
     return differences.value.reduce("or") != 0
 
 
-def _negated(inst: MatrixInstruction, source: int) -> tuple[bool, bool]:
-    """A source's NEG and NEG_HI bits. The f64 instructions keep NEG in BLGP."""
-    low = inst.modifier("blgp" if inst.a.bits == 64 else "neg_lo")
-    return bool(low >> source & 1), bool(inst.modifier("neg_hi") >> source & 1)
-
-
-def _c_signs(inst: MatrixInstruction) -> tuple[bool, bool]:
-    """Whether C is negated, and whether its absolute value is taken first."""
-    return _negated(inst, 2)
-
-
 def _modified(inst: MatrixInstruction, operand: str, registers: Value) -> Value:
     """A or B as the modifiers leave it: a copy, if they move lanes or flip signs."""
     layout = inst.layout(operand)
-    low, high = _negated(inst, "AB".index(operand))
+    low, high = sign_modifiers(inst, operand)
     if not (low or high or layout.source_lanes):
         return registers
     flips = {16: [low << 15 | high << 31], 64: [0, low << 31]}.get(layout.width, [low << 31])
@@ -159,44 +148,46 @@ def _modified(inst: MatrixInstruction, operand: str, registers: Value) -> Value:
     return copy
 
 
+def _accumulator_vectors(
+    inst: MatrixInstruction, rule: Rule, layout: Layout, registers: Value, accumulators: Value
+) -> Iterator[tuple[Value, list[Value]]]:
+    """A loop over C or D: the address of a vector of words, and those of the accumulators that start in them.
+
+    Each slot has a register's worth of accumulators.
+    """
+    slot_size = rule.accumulator[inst.wave].size
+    step = -(-layout.width // REGISTER_BITS)
+    with for_range(0, layout.registers, step) as register, for_range(0, inst.wave, rule.lanes) as lane:
+        first = accumulators + (register * REGISTER_BITS // layout.stride * slot_size + lane * rule.accumulator.size)
+        slots = range(-(-REGISTER_BITS // layout.stride))
+        yield registers + (register * inst.wave + lane) * 4, [first + slot * slot_size for slot in slots]
+
+
 def _read_accumulators(inst: MatrixInstruction, rule: Rule, c: Value, accumulators: Value) -> None:
-    """Gives each slot of C a register of `rule.accumulator`."""
-    layout, words = inst.layout("D" if inst.sparse else "C"), u32[rule.lanes]
-    negate, absolute = _c_signs(inst)
-    register_size, slot_size = inst.wave * 4, rule.accumulator[inst.wave].size
-    shares = range(layout.offset, REGISTER_BITS, layout.stride)
-    with for_range(0, layout.registers, -(-layout.width // REGISTER_BITS)) as register:
-        with for_range(0, inst.wave, rule.lanes) as lane:
-            source = c + (register * register_size + lane * 4)
-            target = accumulators + (
-                register * REGISTER_BITS // layout.stride * slot_size + lane * rule.accumulator.size
-            )
-            for index, bit in enumerate(shares):
-                word = source.load(words)
-                top = (
-                    (source + register_size).load(words) if layout.width == 64 else widen(word >> bit, inst.c).unsigned
-                )
-                top = (top & MAGNITUDE if absolute else top) ^ negate * SIGN
-                (target + index * slot_size).store(join_words(word, top) if layout.width == 64 else top)
+    layout, type = inst.layout("D" if inst.sparse else "C"), u32[rule.lanes]
+    negate, absolute = sign_modifiers(inst, "C")
+    for source, targets in _accumulator_vectors(inst, rule, layout, c, accumulators):
+        word = source.load(type)
+        for slot, target in enumerate(targets):
+            if layout.width == 64:
+                top = (source + inst.wave * 4).load(type)
+            else:
+                top = widen(word >> layout.offset + slot * layout.stride, inst.c).unsigned
+            top = (top & MAGNITUDE if absolute else top) ^ negate * SIGN
+            target.store(join_words(word, top) if layout.width == 64 else top)
 
 
 def _write_accumulators(inst: MatrixInstruction, rule: Rule, accumulators: Value, d: Value) -> None:
     layout, type = inst.layout("D"), rule.accumulator[rule.lanes]
-    register_size, slot_size = inst.wave * 4, rule.accumulator[inst.wave].size
-    with for_range(0, layout.registers, -(-layout.width // REGISTER_BITS)) as register:
-        with for_range(0, inst.wave, rule.lanes) as lane:
-            target = d + (register * register_size + lane * 4)
-            source = accumulators + (
-                register * REGISTER_BITS // layout.stride * slot_size + lane * rule.accumulator.size
-            )
-            value = source.load(type)
-            if layout.width == 64:
-                target.store(value.bitcast(u32)[::2])
-                (target + register_size).store(value.bitcast(u32)[1::2])
-            elif layout.width == REGISTER_BITS:
-                target.store(value)
-            elif layout.stride == REGISTER_BITS:
-                other_half = target.load(type.unsigned) & 0xFFFF << 16 - layout.offset
-                target.store(narrow(value, inst.d) << layout.offset | other_half)
-            else:
-                target.store(narrow(value, inst.d) | narrow((source + slot_size).load(type), inst.d) << 16)
+    for target, sources in _accumulator_vectors(inst, rule, layout, d, accumulators):
+        value = sources[0].load(type)
+        if layout.width == 64:
+            target.store(value.bitcast(u32)[::2])
+            (target + inst.wave * 4).store(value.bitcast(u32)[1::2])
+        elif layout.width == REGISTER_BITS:
+            target.store(value)
+        elif layout.stride == REGISTER_BITS:
+            other_half = target.load(type.unsigned) & 0xFFFF << 16 - layout.offset
+            target.store(narrow(value, inst.d) << layout.offset | other_half)
+        else:
+            target.store(narrow(value, inst.d) | narrow(sources[1].load(type), inst.d) << 16)

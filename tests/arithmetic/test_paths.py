@@ -1,0 +1,191 @@
+"""The fast path against the general path, and both against the rules in rational arithmetic."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lanewise as lw
+from lanewise.arithmetic import batch, tile
+from lanewise.arithmetic.general import general_dot
+from lanewise.arithmetic.rule import rule_of
+from lanewise.formats import BF16, E8M0, XF32
+from lanewise.llvm import define, for_range, i64, jit, ptr
+from tests.arithmetic import model
+from tests.arithmetic.support import KINDS, addends, assert_same_bits, bits, operands
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+FLOAT = [
+    lw.instruction(target, name, **options)
+    for target, name, options in [
+        ("gfx908", "v_mfma_f32_16x16x16f16", {}),
+        ("gfx908", "v_mfma_f32_16x16x8bf16", {}),
+        ("gfx90a", "v_mfma_f32_16x16x16f16", {}),
+        ("gfx90a", "v_mfma_f32_16x16x8bf16", {}),
+        ("gfx942", "v_mfma_f32_16x16x4_f32", {}),
+        ("gfx942", "v_mfma_f64_16x16x4_f64", {}),
+        ("gfx942", "v_mfma_f32_16x16x8_xf32", {}),
+        ("gfx942", "v_mfma_f32_16x16x16_f16", {}),
+        ("gfx942", "v_mfma_f32_16x16x16_bf16", {}),
+        ("gfx942", "v_mfma_f32_16x16x32_fp8_fp8", {}),
+        ("gfx942", "v_mfma_f32_16x16x32_bf8_bf8", {}),
+        ("gfx950", "v_mfma_f32_16x16x32_fp8_bf8", {}),
+        ("gfx950", "v_mfma_f32_32x32x64_f8f6f4", {"a": "bf6", "b": "bf6"}),
+        ("gfx950", "v_mfma_scale_f32_32x32x64_f8f6f4", {"a": "fp4", "b": "fp4"}),
+        ("gfx950", "v_mfma_scale_f32_32x32x64_f8f6f4", {"a": "fp6", "b": "bf6"}),
+        ("gfx950", "v_mfma_scale_f32_32x32x64_f8f6f4", {"a": "bf8", "b": "fp6"}),
+        *((target, f"v_wmma_{d}_16x16x16_{a}", {})
+          for target in ("gfx1100", "gfx1201") for a in ("f16", "bf16") for d in ("f32", a)),
+        ("gfx1201", "v_wmma_f32_16x16x16_bf8_fp8", {}),
+        ("gfx1250", "v_wmma_f32_16x16x32_f16", {}),
+        ("gfx1250", "v_wmma_f32_16x16x32_bf16", {}),
+        ("gfx1250", "v_wmma_bf16f32_16x16x32_bf16", {}),
+        ("gfx1250", "v_wmma_f16_16x16x64_bf8_fp8", {}),
+        ("gfx1250", "v_wmma_scale_f32_16x16x128_f8f6f4", {"a": "bf8", "b": "fp4"}),
+        ("gfx1250", "v_wmma_scale16_f32_16x16x128_f8f6f4",
+         {"a": "fp4", "b": "fp4", "matrix_a_scale_fmt": 2, "matrix_b_scale_fmt": 2}),
+    ]
+]  # fmt: skip
+INTEGER = [
+    lw.instruction("gfx942", a="i8"),
+    lw.instruction("gfx1100", a="i8", b="u8", clamp=1),
+    lw.instruction("gfx1100", a="u4", b="i4", clamp=1),
+    lw.instruction("gfx1201", a="i8", clamp=1),
+    lw.instruction("gfx1250", a="u8"),
+]
+SIZE = 20
+
+
+def problem(random, inst, kinds):
+    """Two instructions deep, so that the second takes whatever the first can give."""
+    k = 2 * inst.k
+    a, b = operands(random, inst.a, (SIZE, k), kinds[0]), operands(random, inst.b, (k, SIZE), kinds[1])
+    scales = {}
+    for name, kind in zip(("scale_a", "scale_b") * inst.scaled, kinds, strict=False):
+        low, high = {"tiny": (0, 100), "huge": (150, 255), "any bits": (0, 256), "wide": (115, 140)}.get(
+            kind, (125, 130)
+        )
+        shift = 0 if inst.format(name) is E8M0 else 1
+        scales[name] = (random.integers(low, high, (SIZE, k // inst.scale_block)) >> shift).astype(np.uint8)
+    return a, b, addends(random, inst, (SIZE, SIZE), kinds[2]), scales
+
+
+def decoded(inst, operand, array):
+    format = inst.format(operand)
+    if format is XF32:
+        return (bits(array) & 0xFFFF_E000).view(np.float32)
+    return array.view(format.dtype).astype(np.float64 if format.bits == 64 or format.is_integer else np.float32)
+
+
+@cache
+def general_loop(rule):
+    def body(count, d, a, b, scale_a, scale_b):
+        size = rule.factor[rule.lanes].size
+        with for_range(0, count) as index:
+            factors, scales = index * rule.products * size, index * (rule.products // (rule.scale_block or 1)) * size
+            general_dot(d + index * size, a + factors, b + factors, scale_a + scales, scale_b + scales, rule=rule)
+
+    return jit.native(define("general", None, [i64, *[ptr] * 5], body))
+
+
+def general_matmul(inst, a, b, c, scales, **mode):
+    """The general path alone, fed by NumPy."""
+    rule = rule_of(inst, **mode)
+    rows, columns = np.divmod(np.arange(SIZE * SIZE).reshape(-1, rule.lanes), SIZE)
+    d = decoded(inst, "C", c).copy()
+    inputs = [(decoded(inst, "A", a), rows), (decoded(inst, "B", b).T, columns)]
+    inputs += [(decoded(inst, name, scales[name]), index) for name, index in zip(scales, (rows, columns), strict=False)]
+    for half in range(2):
+        arrays = [np.split(values, 2, axis=1)[half][index].transpose(0, 2, 1).copy() for values, index in inputs]
+        general_loop(rule)(len(rows), d.ctypes.data, *[each.ctypes.data for each in arrays], *[0] * (4 - len(arrays)))
+    return (bits(d) >> 16).astype(np.uint16).view(BF16.dtype) if inst.d is BF16 else d.astype(inst.d.dtype)
+
+
+ORDINARY = st.sampled_from(KINDS[:4])
+ANY = st.sampled_from(KINDS)
+
+
+@pytest.mark.parametrize("inst", FLOAT, ids=lambda inst: inst.title)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 2**32), kinds=st.tuples(ORDINARY, ORDINARY, ANY) | st.tuples(ANY, ANY, ANY))
+def test_the_fast_path_agrees_with_the_general_path(inst, seed, kinds):
+    a, b, c, scales = problem(np.random.default_rng(seed), inst, kinds)
+    assert_same_bits(lw.matmul(a, b, c, instruction=inst, **scales), general_matmul(inst, a, b, c, scales))
+
+
+@pytest.mark.parametrize(
+    ("inst", "ovfl"),
+    [
+        *((inst, False) for inst in FLOAT + INTEGER if inst.arithmetic.algorithm != "C2" and inst.a.bits < 64),
+        *((inst, True) for inst in [FLOAT[8], INTEGER[0], *(each for each in FLOAT if each.d.name == "f16")]),
+    ],
+    ids=lambda value: getattr(value, "title", value),
+)
+def test_results_follow_the_rules(inst, ovfl):
+    random = np.random.default_rng(0)
+    for kind in KINDS:
+        a, b, c, scales = problem(random, inst, [kind] * 3)
+        got = lw.matmul(a, b, c, instruction=inst, fp16_ovfl=ovfl, **scales).diagonal()
+        a, b, both = decoded(inst, "A", a), decoded(inst, "B", b), np.ones(a.shape)
+        for name, codes in scales.items():
+            both *= decoded(inst, name, codes).repeat(inst.scale_block, axis=1)
+        saturate = ovfl or inst.modifier("clamp")
+        expected = [model.output(inst, a[i], b[:, i], c[i, i], both[i], saturate) for i in range(SIZE)]
+        assert_same_bits(got, np.array(expected).astype(inst.d.dtype), kind, nans=False)
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "expected"),
+    [
+        ("gfx942", "v_mfma_f32_16x16x4_f32", -0.875),
+        ("gfx908", "v_mfma_f32_16x16x8bf16", -0.875),
+        ("gfx90a", "v_mfma_f32_16x16x8bf16", -0.375),
+        ("gfx90a", "v_mfma_f32_16x16x16f16", 0),
+        ("gfx942", "v_mfma_f32_16x16x16_bf16", -0.5),
+        ("gfx942", "v_mfma_f32_16x16x32_bf8_bf8", -1),
+        ("gfx950", "v_mfma_f32_16x16x32_bf8_bf8", 0),
+        ("gfx1100", "v_wmma_f32_16x16x16_bf16", -1.875),
+        ("gfx1201", "v_wmma_f32_16x16x16_bf16", -1),
+        ("gfx1201", "v_wmma_f32_16x16x16_bf8_bf8", -1.5),
+    ],
+)
+def test_the_worked_example(target, name, expected):
+    dtype = lw.instruction(target, name).a.dtype
+    a, b = np.array([-8192, -0.5, -0.25, -0.125], dtype), np.array([1024, 1, 1, 1], dtype)
+    assert lw.matmul(a, b, 2**23, target, name) == expected
+
+
+def test_fused_nans_are_chosen_in_order():
+    first, second, third, infinity = 0x7F80_0001, 0xFF80_0002, 0x7F80_0003, 0x7F80_0000
+    cases = [
+        (first, second, third, 0x7FC0_0001),
+        (0, second, third, 0xFFC0_0002),
+        (0, infinity, third, 0xFFC0_0000),
+        (0, 0, third, 0x7FC0_0003),
+        (infinity, infinity, 0xFF80_0000, 0xFFC0_0000),
+    ]
+    a, b, c, d = np.uint32(cases).T.copy().view(np.float32)[..., None, None]
+    assert_same_bits(lw.matmul(a, b, c), d)
+
+
+@pytest.mark.parametrize(("target", "expected"), [("gfx942", [0, 2.0**-140, 2.0**-130]), ("gfx950", [0, 0, 0])])
+def test_flushing_f32(target, expected):
+    a, b, c = np.float32([(2.0**-130, 2.0**100, 0), (2.0**-70, 2.0**-70, 0), (0, 0, 2.0**-130)]).T[..., None, None]
+    assert list(lw.matmul(a, b, c, target, flush_f32=True).flat) == expected
+    assert list(lw.matmul(a, b, c, target).flat) == [2.0**-30, 2.0**-140, 2.0**-130]
+
+
+@pytest.mark.parametrize("inst", [FLOAT[index] for index in (0, 2, 7, 8, 13, 16, 20, 25)], ids=lambda inst: inst.title)
+def test_zeros_and_subnormals_stay_on_the_fast_path(inst, monkeypatch):
+    random = np.random.default_rng(1)
+    a, b, _, scales = problem(random, inst, ["half zeros"] * 3)
+    if inst.a is not BF16:
+        bits(a)[0] = 1
+    expected = lw.matmul(a, b, instruction=inst, **scales)
+    monkeypatch.setattr(tile, "_general_patch", lambda *arguments, **choices: None)
+    monkeypatch.setattr(tile._multiply, "_members", {})
+    monkeypatch.setattr(batch, "_routine", batch._routine.__wrapped__)
+    assert_same_bits(lw.matmul(a, b, instruction=inst, **scales), expected)
