@@ -20,9 +20,11 @@ Host = Callable[[Sequence[Any]], Any]
 BY_LANE = 1
 
 MAX_INSTRUCTIONS = 300_000
-_PURE = frozenset(
-    ["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "icmp", "fcmp", "select", "zext", "sext", "trunc", "bitcast", "extractelement", "insertelement", "getelementptr", "fpext", "fptrunc", "sitofp", "uitofp", "fadd", "fsub", "fmul", "fneg", "udiv", "sdiv", "urem", "srem"]
-)  # fmt: skip
+_PURE = frozenset([
+    "add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "and", "or", "xor", "shl", "lshr", "ashr", "icmp", "select",
+    "fadd", "fsub", "fmul", "fneg", "fcmp", "zext", "sext", "trunc", "fpext", "fptrunc", "sitofp", "uitofp", "bitcast",
+    "extractelement", "insertelement", "getelementptr",
+])  # fmt: skip
 _UNDEFINED_FOR_ZERO = ("udiv", "sdiv", "urem", "srem")
 
 
