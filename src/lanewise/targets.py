@@ -125,7 +125,8 @@ GFX1201 = Target(
 )  # fmt: skip
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
-    features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch e5m3"),
+    features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch")
+    | _features("e5m3"),
     products=("MI450", "MI455X"),
 )  # fmt: skip
 

@@ -249,7 +249,8 @@ def popcounts(module):
 
 
 HIP_CASES = (
-    saxpy, collatz, transpose, block_sum, private_sort, calls, flat_pointers, cross_lane, atomics, divide, roots, variables,
+    saxpy, collatz, transpose, block_sum, private_sort, calls, flat_pointers, cross_lane, atomics, divide, roots,
+    variables,
 )  # fmt: skip
 OPENCL_CASES = (reverse, popcounts)
 CASES = HIP_CASES + OPENCL_CASES

@@ -169,9 +169,8 @@ assert (data == 1.5).all()
 def test_cache_survives_sharing_damage_and_absence(tmp_path):
     def launch(cache, copies=1):
         command, environment = [sys.executable, "-c", LAUNCH, code], {**os.environ, "LANEWISE_CACHE": str(cache)}
-        assert not any(
-            [process.wait() for process in [subprocess.Popen(command, env=environment) for _ in range(copies)]]
-        )
+        processes = [subprocess.Popen(command, env=environment) for _ in range(copies)]
+        assert [process.wait() for process in processes] == [0] * copies
 
     code, cache = tmp_path / "code", tmp_path / "cache"
     code.write_bytes(compile_hip(SOURCE))

@@ -191,19 +191,16 @@ class Kernel:
             raise Error(f"kernel {self.name} requires the block size {info.required_workgroup_size}, not {block}")
         if math.prod(block) > most:
             raise Error(f"the block {block} has {math.prod(block):,} work-items; kernel {self.name} allows {most:,}")
-        if layout.fixed_lds_bytes + lds_bytes > target.lds_bytes:
-            raise KernelError(
-                "limit",
-                f"kernel {self.name} needs {layout.fixed_lds_bytes + lds_bytes:,} bytes of LDS "
-                f"({layout.fixed_lds_bytes:,} fixed, {lds_bytes:,} dynamic); a workgroup on {target} can have {target.lds_bytes:,}",
-            )
+        if (total := layout.fixed_lds_bytes + lds_bytes) > target.lds_bytes:
+            needs = f"{total:,} bytes of LDS ({layout.fixed_lds_bytes:,} fixed, {lds_bytes:,} dynamic)"
+            raise KernelError("limit", f"kernel {self.name} needs {needs}; {target} allows {target.lds_bytes:,}")
         if layout.scratch_bytes > MAX_SCRATCH_BYTES:
             needs = f"{layout.scratch_bytes:,} bytes of scratch for each lane"
             raise KernelError("limit", f"kernel {self.name} needs {needs}; the limit is {MAX_SCRATCH_BYTES:,}")
         most = MAX_CLUSTER_SIZE if target.has("clusters") else 1
         if math.prod(cluster) > most:
             raise Error(f"the cluster {cluster} is too large: on {target} it can have at most {most} workgroups")
-        return Shape(block, layout.fixed_lds_bytes + lds_bytes, cluster)
+        return Shape(block, total, cluster)
 
     def _clusters(self, grid: Dimensions, shape: Shape) -> Dimensions:
         for axis, count, block, cluster in zip("xyz", grid, shape.block, shape.cluster, strict=True):

@@ -95,7 +95,10 @@ def locate_flat(h: Handler, size: int, kind: AccessKind) -> Lanes:
             _redirect(lanes.offsets, window.base, offsets, inside)
             in_global.value &= ~inside
             in_range.value &= ~inside | window.mask
-    return access.check_global(h, lanes._replace(space="flat", mask=in_range.value), size, kind, in_global.value)
+    lanes = lanes._replace(space="flat", mask=in_range.value)
+    with if_(in_global.value != 0):
+        access.check_global(h, lanes, size, kind, in_global.value)
+    return lanes
 
 
 access.define_family("global", locate_global)
