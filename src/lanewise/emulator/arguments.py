@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from lanewise.codeobject import Argument
 from lanewise.codeobject.descriptor import USER_SGPRS
 from lanewise.emulator import state
 from lanewise.emulator.arrays import Span, is_array, span_of
+from lanewise.emulator.hostcall import Hostcall
 from lanewise.emulator.program import Program
 from lanewise.emulator.residence import Dimensions, Shape, scratch_bytes
 from lanewise.errors import Error
@@ -25,6 +27,13 @@ _FLOAT_TYPES = ("half", "float", "double")  # only OpenCL's metadata names types
 _INTEGER_TYPES = tuple(sign + name for sign in ("", "u") for name in ("char", "short", "int", "long"))
 # Swizzled, with the lane added to the index, as the driver sets it up.
 _SCRATCH_DESCRIPTOR = state.SCRATCH_DESCRIPTOR_BASE | 1 << 63 | 0xFFFFFFFF << 64 | 0x00E00000 << 96
+
+
+class Structure(NamedTuple):
+    """An argument that is passed by value, and the array whose address is somewhere in it."""
+
+    data: bytes
+    array: object
 
 
 def _number_bytes(value: int | float, argument: Argument, name: str) -> bytes:
@@ -66,6 +75,7 @@ class Arguments:
         self.layout, kernel = layout, layout.program.kernel
         self.spans: list[Span] = []
         self._owners: list[object] = []
+        self.hostcall: Hostcall | None = None
         raw = values[0] if len(values) == 1 and isinstance(values[0], bytes | bytearray) else None
         if raw is None and len(values) != len(layout.explicit):
             if not kernel.metadata:
@@ -88,6 +98,12 @@ class Arguments:
         self.spans.append(Span(self.address, self.address + size, False, "the kernel's argument block"))
         self._describe_launch(grid, shape, len(raw or b""))
 
+    def _admit(self, array: object, name: str) -> int:
+        span, owner = span_of(array, name)
+        self.spans.append(span)
+        self._owners.append(owner)
+        return span.address
+
     def _encode(self, value: object, argument: Argument, name: str) -> bytes:
         if isinstance(value, np.generic):
             data = value.tobytes()
@@ -98,10 +114,10 @@ class Arguments:
         elif is_array(value):
             if argument.size != 8:
                 raise Error(f"{name} is a value of {argument.size} bytes, not a pointer, but got an array")
-            span, owner = span_of(value, name)
-            self.spans.append(span)
-            self._owners.append(owner)
-            return span.address.to_bytes(8, "little")
+            return self._admit(value, name).to_bytes(8, "little")
+        elif isinstance(value, Structure):
+            data = value.data
+            self._admit(value.array, name)
         elif isinstance(value, bytes | bytearray | ctypes.Structure | ctypes._SimpleCData):
             data = bytes(value)
         else:
@@ -131,6 +147,10 @@ class Arguments:
             "queue_ptr": self.address + _PACKET.size,
         }
         for argument, name in layout.hidden:
+            if name == "hostcall_buffer":
+                self.hostcall = Hostcall.take()
+                self.spans.append(self.hostcall.span)
+                known[name] = self.hostcall.address
             if name in known and argument.offset >= given:
                 self.set_hidden(argument, known[name])
 

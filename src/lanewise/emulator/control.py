@@ -143,7 +143,7 @@ _GET_REALTIME = 0x83
 @handles("s_sendmsg s_sendmsghalt")
 def send_message(h: Handler) -> None:
     with if_(h.immediate("simm16") & 15 != _MESSAGE_DEALLOCATE):
-        h.stop(Status.MESSAGE)
+        h.stop(Status.MESSAGE, resume=h.following)
 
 
 @handles("s_memtime s_memrealtime s_get_shader_cycles_u64")

@@ -84,7 +84,7 @@ class Dispatch:
 
     def _run_slice(self, residence: Residence, fuel: int) -> bool:
         """Whether the residence has more to do."""
-        run, limit = run_slot(), self._max_instructions
+        run, limit, hostcall = run_slot(), self._max_instructions, self.arguments.hostcall
         while True:
             widened = self._widened
             status = run(residence.address, fuel if limit is None else min(fuel, limit + 1))
@@ -92,8 +92,13 @@ class Dispatch:
                 self.program.link(residence.wave(residence.slot.cursor))
             elif status in (Status.GLOBAL_BOUNDS, Status.READ_ONLY) and not widened:
                 self._widen()
+            elif status == Status.MESSAGE and hostcall:
+                hostcall.serve()
             elif status not in (Status.PAUSED, Status.ENDED):
-                raise kernel_error(Status(status), residence, self.clusters, self.spans)
+                error = kernel_error(Status(status), residence, self.clusters, self.spans)
+                if status == Status.TRAP and hostcall and hostcall.last_complaint:
+                    error = KernelError(error.kind, f"{hostcall.last_complaint}\n  {error.message}")
+                raise error
             if limit is not None:
                 self._check_limit(residence, limit)
             if status in (Status.PAUSED, Status.ENDED) or self._failure:
@@ -186,4 +191,6 @@ class Dispatch:
         approximate = sorted(name for name, flag in flags if any(slot.approximate[flag] for slot in slots))
         report = Report(sum([slot.instructions for slot in slots]), tuple(approximate))
         idle_residences(self.program, self.shape).extend(self._residences[:threads])
+        if self.arguments.hostcall:
+            self.arguments.hostcall.release()
         return report

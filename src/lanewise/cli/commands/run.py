@@ -1,0 +1,60 @@
+"""`lanewise run`: a Python script, with its Triton kernels and its "cuda" tensors on an emulated GPU."""
+
+import atexit
+import gc
+import os
+import runpy
+import sys
+from types import TracebackType
+
+import click
+
+from lanewise.cli.options import target_option
+from lanewise.targets import Target
+
+
+def _from_the_script(trace: TracebackType | None) -> TracebackType | None:
+    while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        trace = trace.tb_next
+    return trace
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@target_option(default="gfx942")
+@click.option("--check", default="default", help="default, all, none, or a list such as wait,race.")
+@click.option("--threads", type=int, help="Host threads for a launch.  [default: every core]")
+@click.option("--max-instructions", type=int, help="Stop a launch that runs more wave instructions than this.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT names a module, as in python -m.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(
+    target: Target,
+    check: str,
+    threads: int | None,
+    max_instructions: int | None,
+    is_module: bool,
+    script: str,
+    arguments: tuple[str, ...],
+) -> None:
+    """Run a Python script that uses Triton, even one that says device="cuda".
+
+    Everything after SCRIPT goes to the script, and its exit status is this command's.
+    """
+    from lanewise.triton import activate, redirect_cuda
+
+    if not is_module and not os.path.exists(script):
+        raise click.BadParameter(f"there is no file {script!r}", param_hint="SCRIPT")
+    activate(target, threads=threads, check=check, max_instructions=max_instructions)
+    redirect_cuda()
+    atexit.unregister(gc.freeze)  # the command's quick exit would skip the finalizers of the script's objects
+    sys.argv = [script, *arguments]
+    sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
+    try:
+        if is_module:
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(script, run_name="__main__")
+    except (Exception, KeyboardInterrupt) as error:  # the script's traceback says which launch it was
+        trace = _from_the_script(error.__traceback__)
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)

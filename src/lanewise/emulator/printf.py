@@ -1,0 +1,103 @@
+"""C's `printf`, over arguments as a kernel sends them: each number in a word of 64 bits, each string padded to words."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+
+from lanewise.errors import KernelError
+
+_CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d{1,18})?(?:\.(\*|\d{0,18}))?(hh|h|ll|l|j|z|t|L)?([diouxXfFeEgGaAcsp%])")
+_BITS = {b"hh": 8, b"h": 16, None: 32}  # the other lengths have 64
+MAX_FIELD = 1 << 16  # characters of width or precision
+
+
+def _string(words: Iterator[bytes]) -> bytes:
+    parts = []
+    for word in words:
+        parts.append(word)
+        if 0 in word:
+            break
+    return b"".join(parts).partition(b"\0")[0]
+
+
+def _integer(word: bytes, bits: int, signed: bool) -> int:
+    return int.from_bytes(word[: bits // 8], "little", signed=signed)
+
+
+def _field(text: bytes, words: Iterator[bytes]) -> int:
+    return _integer(next(words), 32, True) if text == b"*" else int(text or 0)
+
+
+def _integer_text(value: int, kind: str, flags: str, precision: int | None) -> tuple[str, str]:
+    """The prefix, and the digits."""
+    digits = format(abs(value), "d" if kind in "diu" else kind) if value or precision != 0 else ""
+    digits = digits.zfill(precision or 0)
+    if "#" in flags and kind == "o" and not digits.startswith("0"):
+        digits = "0" + digits
+    return f"0{kind}" if "#" in flags and kind in "xX" and value else "", digits
+
+
+def _hexadecimal(value: float, precision: int | None) -> str:
+    whole, fraction, exponent = re.split("[.p]", value.hex().removeprefix("0x"))
+    if precision is None:
+        fraction = fraction.rstrip("0")
+    elif precision < len(fraction):
+        rounded = f"{round(int(whole + fraction, 16) / 16 ** (len(fraction) - precision)):0{precision + 1}x}"
+        whole, fraction = rounded[0], rounded[1:]
+    return f"{whole}.{fraction.ljust(precision or 0, '0')}".rstrip(".") + f"p{exponent}"
+
+
+def _float_text(value: float, kind: str, flags: str, precision: int | None) -> tuple[str, str]:
+    if kind in "aA" and math.isfinite(value):
+        prefix, digits = "0x", _hexadecimal(abs(value), precision)
+    else:
+        style = "f" if kind in "aA" else kind
+        prefix, digits = "", f"%{'#' * ('#' in flags)}.{6 if precision is None else precision}{style}" % abs(value)
+    return (prefix.upper(), digits.upper()) if kind.isupper() else (prefix, digits)
+
+
+def _convert(match: re.Match[bytes], words: Iterator[bytes]) -> bytes:
+    flags, kind = match[1].decode(), match[5].decode()
+    if kind == "%":
+        return b"%"
+    width = _field(match[2] or b"", words)
+    precision = None if match[3] is None or (places := _field(match[3], words)) < 0 else places
+    if max(abs(width), precision or 0) > MAX_FIELD:
+        raise KernelError("limit", f"printf's field {match[0].decode()} is wider than {MAX_FIELD:,} characters")
+    prefix, zero_fills = "", False
+    if kind in "sc":
+        body = _string(words)[:precision] if kind == "s" else next(words)[:1]
+    elif kind == "p":
+        address = _integer(next(words), 64, False)
+        body = hex(address).encode() if address else b"(nil)"
+    else:
+        if kind in "diouxX":
+            integer = _integer(next(words), _BITS.get(match[4], 64), kind in "di")
+            negative, zero_fills = integer < 0, precision is None
+            prefix, digits = _integer_text(integer, kind, flags, precision)
+        else:
+            (number,) = struct.unpack("<d", next(words))
+            negative, zero_fills = math.copysign(1, number) < 0, math.isfinite(number)
+            prefix, digits = _float_text(number, kind, flags, precision)
+        if kind not in "ouxX":
+            prefix = ("-" if negative else "+" if "+" in flags else " " * (" " in flags)) + prefix
+        body = digits.encode()
+    if "-" in flags or width < 0:
+        return (prefix.encode() + body).ljust(abs(width))
+    if "0" in flags and zero_fills:
+        body = body.rjust(width - len(prefix), b"0")
+    return (prefix.encode() + body).rjust(width)
+
+
+def format_message(message: bytes) -> bytes:
+    """The output for a format string and its arguments. Conversions that have no argument stay as they are written."""
+    words = iter([message[start : start + 8] for start in range(0, len(message), 8)])
+
+    def convert(match: re.Match[bytes]) -> bytes:
+        try:
+            return _convert(match, words)
+        except StopIteration:
+            return match[0]
+
+    return _CONVERSION.sub(convert, _string(words))

@@ -1,0 +1,62 @@
+"""Run Triton kernels on an emulated AMD GPU, through Triton's own AMD compiler.
+
+Every `import triton` loads this package as a back end, so it imports nothing heavy until it is activated.
+"""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from lanewise.errors import Error
+from lanewise.triton import session
+
+if TYPE_CHECKING:
+    from lanewise.emulator.device import Device
+    from lanewise.emulator.dispatch import Report
+    from lanewise.targets import Target
+
+__all__ = ["activate", "last_report", "redirect_cuda"]
+
+_TRITON_SERIES = "3.9"  # its driver interface changes with every series
+
+
+def _require_triton() -> None:
+    remedy = "install it with: pip install 'lanewise[triton]'"
+    if missing := [name for name in ("triton", "torch") if find_spec(name) is None]:
+        raise Error(f"running Triton kernels needs {' and '.join(missing)}; {remedy}")
+    import triton
+
+    if not triton.__version__.startswith(f"{_TRITON_SERIES}."):
+        raise Error(f"Triton {triton.__version__} is installed, but lanewise needs {_TRITON_SERIES}; {remedy}")
+    if triton.knobs.runtime.interpret:
+        raise Error("TRITON_INTERPRET is set, so Triton would interpret kernels instead of compiling them; unset it")
+
+
+def activate(target: "str | Target | Device", **device_options: Any) -> "Device":
+    """Send every later Triton launch to `lw.Device(target, **device_options)`, or to a given device, and return it."""
+    from lanewise.emulator.device import Device
+
+    if isinstance(target, Device) and device_options:
+        raise Error("give activate either a device, or a target with options")
+    device = target if isinstance(target, Device) else Device(target, **device_options)
+    _require_triton()
+    from lanewise.triton.backend.driver import install
+
+    session.use(device)
+    install()
+    return device
+
+
+def redirect_cuda() -> None:
+    """From now on, let torch's "cuda" mean the active device, here and in child processes that import Triton."""
+    device = session.device()
+    from lanewise.triton import cuda
+
+    cuda.redirect()
+    session.use(device, bequeath=True)
+
+
+def last_report() -> "Report":
+    """The report of this thread's latest Triton launch."""
+    if session.launches.report is None:
+        raise Error("this thread has launched no Triton kernel, or its last launch failed")
+    return session.launches.report

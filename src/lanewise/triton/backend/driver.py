@@ -1,0 +1,87 @@
+"""The driver that Triton sees. Every `import triton` loads this module, so the rest is imported on first use."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from triton.backends.compiler import GPUTarget
+from triton.backends.driver import DriverBase
+
+from lanewise.triton import activate, session
+
+
+class Driver(DriverBase):  # type: ignore[misc]
+    def __init__(self) -> None:
+        import torch
+
+        from lanewise.triton import autotune, cuda, launcher
+
+        if settings := session.inherited_settings():
+            activate(**settings)
+        self._torch, self._cuda = torch, cuda
+        self.utils, self.launcher_cls, self._benchmarker = launcher.Utilities(), launcher.Launcher, autotune.measure
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return session.is_active()
+
+    def map_python_to_cpp_type(self, ty: str) -> str:
+        from triton.backends.amd.driver import ty_to_cpp
+
+        return str(ty_to_cpp(ty))
+
+    def get_current_target(self) -> Any:
+        target = session.device().target
+        return GPUTarget("hip", target.name, target.wave_size)
+
+    def get_current_device(self) -> int:
+        """Triton keeps compiled kernels by this number, so each target has its own."""
+        return self._cuda.device_number(session.device().target)
+
+    def set_current_device(self, device: object) -> None:
+        pass
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_device_capability(self, device: object = None) -> tuple[int, int]:
+        return self._cuda.get_device_capability()
+
+    def get_active_torch_device(self) -> Any:
+        return self._cuda.torch_device()
+
+    def get_device_interface(self) -> Any:
+        return self._cuda.INTERFACE
+
+    def get_benchmarker(self) -> Callable[..., object]:
+        return self._benchmarker
+
+    def get_empty_cache_for_benchmark(self) -> Any:
+        return self._torch.empty(0)
+
+    def clear_cache(self, cache: object) -> None:
+        pass
+
+    def allocate_default_profile_scratch(self, size: int, alignment: int, stream: object) -> Any:
+        return self._torch.zeros(size, dtype=self._torch.int8)
+
+
+@cache
+def _driver() -> Driver:
+    from lanewise.triton import addresses, autotune
+
+    addresses.watch()
+    autotune.adapt()
+    return Driver()
+
+
+def install() -> None:
+    from triton.runtime import driver
+
+    driver.set_active(_driver())
+
+
+if session.inherited_settings():  # a child process may name "cuda" before it first asks for the driver
+    from lanewise.triton.cuda import redirect
+
+    redirect()

@@ -1,0 +1,194 @@
+"""Turning Triton's launches into the emulator's."""
+
+import ctypes
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import triton
+from triton.compiler import ASTSource
+from triton.runtime import _allocation
+from triton.runtime.jit import TensorWrapper
+
+from lanewise import codeobject
+from lanewise.emulator.device import Device, Kernel
+from lanewise.errors import Error
+from lanewise.targets import Target
+from lanewise.triton import addresses, cuda, session
+from lanewise.triton.descriptors import descriptor_arguments
+
+# Compiler options that Triton derives from the target.
+_TARGET_OPTIONS = ("arch", "allowed_dot_input_precisions", "deprecated_fp8_dot_operand_dtypes", "supported_fp8_dtypes")
+
+
+def _pointer(value: Any) -> object:
+    if isinstance(value, TensorWrapper):
+        return _pointer(value.base)
+    return value if value is None or isinstance(value, torch.Tensor | int) else value.data_ptr()
+
+
+# As Triton's own launcher converts them: it truncates to bf16, and rounds to the others.
+_FLOATS: dict[str, Callable[[Any], object]] = {
+    "fp16": np.float16,
+    "bf16": lambda value: bytes(ctypes.c_float(value))[2:],
+    "fp32": ctypes.c_float,
+    "f32": ctypes.c_float,
+    "fp64": float,
+}
+
+
+class _Parameter(NamedTuple):
+    """One argument of the machine code."""
+
+    name: str
+    position: int  # among the arguments of the launch
+    encode: Callable[[Any], object]
+
+
+def _item(encode: Callable[[Any], object], index: int) -> Callable[[Any], object]:
+    return lambda value: encode(value[index])
+
+
+def _flatten(name: str, kind: Any, tiles: Iterator[Any], warps: int) -> Iterator[tuple[str, Callable[[Any], object]]]:
+    if isinstance(kind, tuple):
+        for index, each in enumerate(kind):
+            for inner, encode in _flatten(f"{name}[{index}]", each, tiles, warps):
+                yield inner, _item(encode, index)
+    elif kind.startswith("tensordesc"):
+        yield from descriptor_arguments(name, kind, next(tiles, None), warps, _pointer)
+    elif kind != "constexpr":
+        yield name, _pointer if kind.startswith("*") else _FLOATS.get(kind, operator.index)
+
+
+class Utilities:
+    """What Triton asks of a driver's `utils`."""
+
+    def load_binary(self, name: str, data: bytes, shared: int, device: int) -> tuple[object, object, int, int, int]:
+        """The bytes serve as both module and function: a launcher loads them on whichever device is active."""
+        kernel = codeobject.read(data).kernel(name)
+        spills = kernel.descriptor["private_segment_fixed_size"] // 4
+        return (
+            data,
+            data,
+            kernel.metadata.get(".vgpr_count", kernel.descriptor.vgprs),
+            spills,
+            kernel.max_workgroup_size,
+        )
+
+    def unload_module(self, module: object) -> None:
+        pass
+
+    def set_printf_fifo_size(self, size: int) -> None:
+        pass
+
+    def get_device_properties(self, device: object = None) -> dict[str, object]:
+        properties = cuda.get_device_properties()
+        return {
+            "arch": properties.gcnArchName,
+            "max_shared_mem": properties.shared_memory_per_block,
+            "max_num_regs": properties.regs_per_multiprocessor,
+            "multiprocessor_count": properties.multi_processor_count,
+            "warpSize": properties.warp_size,
+            "max_threads_per_sm": properties.max_threads_per_multi_processor,
+            "cooperativeLaunch": 1,
+            **dict.fromkeys(("sm_clock_rate", "mem_clock_rate", "mem_bus_width"), 0),
+        }
+
+
+class Launcher:
+    """Triton makes one for each compiled kernel."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._source, self._metadata = source, metadata
+        tiles = iter(getattr(metadata, "tensordesc_meta", None) or ())
+        self._parameters = [
+            _Parameter(inner, index, encode)
+            for index, (name, kind) in enumerate(source.signature.items())
+            for inner, encode in _flatten(str(name), kind, tiles, metadata.num_warps)
+        ]
+        self._kernel: Kernel | None = None
+        self._recompiled: dict[Target, Any] = {}
+
+    def _load(self, device: Device, data: bytes) -> Kernel:
+        kernel = self._kernel = device.load(data)[self._metadata.name]
+        names = iter([*(parameter.name for parameter in self._parameters), "global scratch", "profile scratch"])
+        named = [each if each.is_hidden else replace(each, name=next(names, "")) for each in kernel.info.arguments]
+        kernel.info = replace(kernel.info, arguments=tuple(named))
+        return kernel
+
+    def _compiled_for(self, target: Target) -> Any:
+        """A program can hold on to a compiled kernel while it activates another target."""
+        if target not in self._recompiled:
+            metadata = self._metadata
+            if not isinstance(self._source, ASTSource):
+                raise Error(f"kernel {metadata.name} was compiled from IR for {metadata.arch}, but {target} is active")
+            options = {name: value for name, value in metadata._asdict().items() if name not in _TARGET_OPTIONS}
+            options = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+            self._recompiled[target] = triton.compile(self._source, options=options)
+        return self._recompiled[target]
+
+    def _scratch(self, programs: int, stream: object) -> list[object]:
+        metadata = self._metadata
+        scratch: list[object] = [None, None]
+        if size := programs * metadata.global_scratch_size:
+            scratch[0] = _pointer(_allocation._allocator.get()(size, metadata.global_scratch_align, stream))
+        if size := programs * metadata.profile_scratch_size:
+            default = triton.runtime.driver.active.allocate_default_profile_scratch
+            allocate = _allocation._profile_allocator if _allocation.has_profile_allocator() else default
+            scratch[1] = _pointer(allocate(size, metadata.profile_scratch_align, stream))
+        return scratch
+
+    def _encode(self, arguments: Sequence[object]) -> list[object]:
+        if len(arguments) != len(self._source.signature):
+            names = ", ".join(map(str, self._source.signature))
+            count = len(self._source.signature)
+            raise Error(f"kernel {self._metadata.name} takes {count} arguments ({names}), but got {len(arguments)}")
+        values = []
+        for name, index, encode in self._parameters:
+            try:
+                values.append(encode(arguments[index]))
+            except (AttributeError, IndexError, TypeError, ValueError) as error:
+                given = type(arguments[index]).__name__
+                raise Error(f"argument {name} of kernel {self._metadata.name} cannot be a {given}: {error}") from error
+        return values
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: object,
+        function: bytes,
+        sizes: tuple[int, int, int],
+        launch_metadata: object,
+        enter_hook: Callable[[object], None] | None,
+        exit_hook: Callable[[object], None] | None,
+        *arguments: object,
+    ) -> None:
+        device, kernel, launches = session.device(), self._kernel, session.launches
+        launches.report = None
+        if kernel is None or kernel.device is not device:
+            if self._metadata.target.arch != device.target.name:
+                self._compiled_for(device.target)[x, y, z](*arguments, stream=stream)
+                return
+            kernel = self._load(device, function)
+        warps, ctas, lds_bytes = sizes
+        values = self._encode(arguments) + self._scratch(x * y * z, stream)
+        if enter_hook is not None:
+            enter_hook(launch_metadata)
+        with torch._C.DisableTorchFunction():
+            launches.report = report = kernel.launch(
+                (x * ctas, y, z),
+                warps * self._metadata.warp_size,
+                values,
+                lds_bytes,
+                cluster=ctas if ctas > 1 else None,
+                reachable=addresses.reachable,
+            )
+        launches.count += 1
+        launches.instructions += report.instructions
+        if exit_hook is not None:
+            exit_hook(launch_metadata)
