@@ -7,6 +7,7 @@ import lanewise as lw
 from lanewise import language as kl
 from lanewise.formats import E5M3
 from lanewise.targets import TARGETS
+from tests.support import run_tool
 
 
 @lw.kernel
@@ -54,8 +55,10 @@ EVERY = [inst for target in TARGETS for wave in target.wave_sizes for inst in lw
 
 
 @pytest.mark.parametrize("inst", EVERY, ids=lambda inst: f"{inst.target}-{inst.wave}-{inst.name}")
-def test_every_instruction(inst):
-    assert inst.name in lw.disassemble(check(inst).code, inst.target).split()
+def test_every_instruction(inst, tmp_path):
+    (tmp_path / "k.hsaco").write_bytes(check(inst).code)
+    listing = run_tool("llvm-objdump", "-d", f"--mattr=+wavefrontsize{inst.wave}", tmp_path / "k.hsaco")
+    assert inst.name in listing.decode().split()
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def _encode(value: Value, source: Format, format: Format) -> Value:
         tiny = intrinsic("roundeven", size.type, size * (2.0 ** (format.bias - 1) * unit)).to(llvm.u32)
         magnitude = select(size < 2.0 ** (1 - format.bias), tiny, normal)
     else:
-        magnitude = select(size > 0, select(size > format.min, normal, 0), ones)
+        magnitude = select(size > 0, select(size < 1.5 * format.min, 0, normal), ones)
     overflow = {"ieee": ones + 1 - unit, "negative_zero": ones + 1}.get(format.non_finite, ones)
     magnitude = llvm.minimum(magnitude, overflow)
     if format.non_finite == "ieee":
