@@ -11,7 +11,9 @@ from lanewise.llvm import (
     Value,
     Variable,
     boolean,
+    call,
     concatenate,
+    const,
     for_range,
     host,
     if_,
@@ -23,6 +25,7 @@ from lanewise.llvm import (
     routine,
     select,
     trailing_zeros,
+    u8,
     u32,
     u64,
 )
@@ -51,7 +54,13 @@ def each_lane(mask: Value) -> Iterator[Value]:
 
 def to_flags(mask: Value, lanes: int, first: Value | None = None) -> Value:
     """A vector of booleans from a u64's bits."""
-    return (mask if first is None else mask >> first).to(integer(lanes)).bitcast(boolean[lanes])
+    bits = mask if first is None else mask >> first
+    if host().has("avx512bw"):
+        return bits.to(integer(lanes)).bitcast(boolean[lanes])
+    # Without mask registers, LLVM would take that cast apart bit by bit.
+    words = concatenate([(bits >> low).to(u32).splat(min(lanes, 32)) for low in range(0, lanes, 32)])
+    weights = const(u32, [1 << lane % 32 for lane in range(lanes)])
+    return words & weights == weights
 
 
 def to_mask(flags: Value, first: Value | None = None) -> Value:
@@ -73,13 +82,26 @@ def split(value: Value) -> list[Value]:
     return [words[0::2], words[1::2]]
 
 
+def bytes_of_own_lane(words: Value, indices: Value) -> Value:
+    """For each of a lane's four `indices`, that byte of the lane's word."""
+    count = indices.type.lanes
+    if not host().has("avx2"):
+        spread = [words.bitcast(u8).shuffle(byte & ~3 | index for byte in range(count)) for index in range(4)]
+        return select(indices & 2 == 0, *(select(indices & 1 == 0, *spread[n : n + 2]) for n in (0, 2)))
+    table, picks = words.bitcast(u8), indices + const(u8, [byte & 12 for byte in range(count)])
+    parts = [slice(start, start + 32) for start in range(0, count, 32)]
+    return concatenate([call("llvm.x86.avx2.pshuf.b", u8[32], table[part], picks[part]) for part in parts])
+
+
 @routine(None, ptr, ptr, u64)
 def copy_lanes(target: Value, source: Value, mask: Value, *, wave_size: int, registers: int) -> None:
     type = u32[chunk_lanes()]
     with chunks(wave_size) as first:
         flags = to_flags(mask, type.lanes, first)
-        with for_range(first * 4, registers * wave_size * 4, wave_size * 4) as at:
-            (target + at).store(select(flags, (source + at).load(type, 32), (target + at).load(type, 32)), 32)
+        for at in (first * 4 + register * wave_size * 4 for register in range(registers)):
+            # Volatile, or LLVM makes a masked store of this, which is several times slower on AMD hosts.
+            old = (target + at).load(type, 32, volatile=True)
+            (target + at).store(select(flags, (source + at).load(type, 32), old), 32)
 
 
 @routine(u32, ptr, ptr)

@@ -91,15 +91,16 @@ def for_range(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Valu
     """Counts upward. The index has the type of the first bound that is a value, or else i64."""
     type = next((bound.type for bound in (start, stop, step) if isinstance(bound, Value)), i64)
     index = Variable(as_value(start, type))
-    never_empty = isinstance(start, int) and isinstance(stop, int) and start < stop
+    known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+    last = range(start, stop, step)[-1] if known and start < stop else None  # type: ignore[arg-type]
     with loop() as this:
         now = index.value
-        if not never_empty:
+        if last is None:
             this.exit_if(now >= stop)
         yield now
         index.value = following = now + step
-        if never_empty:
-            this.exit_if(following >= stop)
+        if last is not None:
+            branch(following != last + step, this.head, this.end)
 
 
 def return_(value: Operand | None = None) -> None:

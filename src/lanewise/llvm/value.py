@@ -186,8 +186,8 @@ class Value:
 
     # Pointers
 
-    def load(self, type: Type, align: int = 1) -> "Value":
-        return Value(type, current().assign(f"load {type}, {self}, align {align}"))
+    def load(self, type: Type, align: int = 1, volatile: bool = False) -> "Value":
+        return Value(type, current().assign(f"load {'volatile ' * volatile}{type}, {self}, align {align}"))
 
     def store(self, value: "Value", align: int = 1) -> None:
         current().emit(f"store {value}, {self}, align {align}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lanewise.emulator.alu.floats import exponent_field, is_finite
 from lanewise.emulator.alu.operation import Op, operation
 from lanewise.emulator.numbers import default_nan, float_format, quieted
-from lanewise.llvm import Value, const, fma, intrinsic, select
+from lanewise.llvm import Value, Variable, const, fma, if_, intrinsic, maximum, minimum, select, u32
 
 
 class Limits(NamedTuple):
@@ -24,6 +24,16 @@ _LIMITS = {32: Limits(2.0**64, 96, 24), 64: Limits(2.0**128, 768, 53)}
 @operation("v_div_scale_{t}", "{t} bit = {t} {t} {t}", t="f32 f64", flushes=False, own_nans=True)
 def scale_for_division(op: Op, a: Value, denominator: Value, numerator: Value) -> tuple[Value, Value]:
     """`a` is one of the other two. The flag asks v_div_fmas to undo a scaling of only one of them."""
+    result, flag = Variable(a.splat(op.lanes)), Variable(const(u32[op.lanes], 0))
+    reach = 2.0 ** (_LIMITS[a.type.bits].widest_gap // 2 - 1)
+    sizes = abs(numerator), abs(denominator)
+    with if_(~((minimum(*sizes) > 1 / reach) & (maximum(*sizes) < reach)).all(), likely=False):
+        result.value, scaled = _scale_extremes(a, denominator, numerator)
+        flag.value = -scaled.to(u32)
+    return result.value, flag.value.signed < 0
+
+
+def _scale_extremes(a: Value, denominator: Value, numerator: Value) -> tuple[Value, Value]:
     up, widest_gap, tiny_exponent = _LIMITS[a.type.bits]
     huge = 2.0 ** (float_format(a).bias - 1)
     overflows = exponent_field(numerator) - exponent_field(denominator) >= widest_gap

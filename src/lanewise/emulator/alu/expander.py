@@ -46,7 +46,8 @@ class _Expansion:
         is_scalar = h.name.startswith(("s_", "v_s_"))
         destination = "sdst" if is_scalar and h.has("sdst") else "vdst"
         self.results, self.sources = parse_signature(signature, destination)
-        self.op = Op(h, self.results, self.sources, 0 if is_scalar else chunk_lanes())
+        is_wide = any(place.number.bits == 64 or place.words > 2 for place in self.results + self.sources)
+        self.op = Op(h, self.results, self.sources, 0 if is_scalar else chunk_lanes() // (1 + is_wide))
         self.parts = range(2 if operation.packed else 1)
         self.saturates = operation.saturates and bool(h.field("clamp"))
 
@@ -58,7 +59,7 @@ class _Expansion:
         return registers + self.op.first_lane * 4 + dword * self.h.machine.register_bytes
 
     def load(self, registers: Value, dword: int = 0) -> Value:
-        return self.chunk_of(registers, dword).load(u32[self.op.lanes], 32)
+        return self.chunk_of(registers, dword).load(u32[self.op.lanes], 16)
 
     def flushes(self, number: Number, by_mode: Callable[[int], bool]) -> bool:
         always = self.operation.flushes
@@ -183,14 +184,14 @@ class _Expansion:
             target = h.vgpr("vdst")
             count = first.words or -(-first.number.bits * len(self.parts) // 32)
             write = MaskedWrite(h, target, mask, count)
-        with chunks(h.wave_size) as op.first_lane:
+        with chunks(h.wave_size, op.lanes) as op.first_lane:
             computed = [self.compute(part) for part in readers]
             for place, parts in zip(self.results, zip(*computed, strict=True), strict=True):
                 if place.number.bits == 1:
                     flags.value |= to_mask(parts[0].splat(op.lanes), op.first_lane)
                 else:
                     for dword, word in enumerate(self.registers(parts, place, target)):
-                        self.chunk_of(write.address, dword).store(word, 32)
+                        self.chunk_of(write.address, dword).store(word, 16)
         if op.is_approximate:
             h.approximate()
         if self.results[-1].number.bits == 1:

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from lanewise.arithmetic.conversion import round_to_odd
+from lanewise.arithmetic.conversion import make_odd, round_to_odd
+from lanewise.arithmetic.general import two_sum
 from lanewise.emulator.alu.operation import Meaning, Op, operation, operations
 from lanewise.emulator.handler import Handler
 from lanewise.emulator.numbers import NUMBERS, float_format, is_signalling, quieted
@@ -49,6 +50,10 @@ def fused_multiply_add(op: Op, a: Value, b: Value, c: Value) -> Value:
     if op.result.bits > 16:
         return fma(a, b, c)
     # Rounding to odd first makes the later rounding to 16 bits the only one that counts.
+    if op.result is NUMBERS["f16"] and op.mode.rounding(16) == "nearest":
+        total, error = two_sum(a * b, c)
+        inexact = abs(error) > 0
+        return make_odd(total, inexact & (total.signed ^ error.signed < 0), inexact)
     return round_to_odd(a.to(f64) * b.to(f64) + c.to(f64))
 
 

@@ -4,6 +4,7 @@ from functools import reduce
 from operator import add, or_
 
 from lanewise.emulator.alu.operation import Op, operation, operations
+from lanewise.emulator.lanes import bytes_of_own_lane
 from lanewise.llvm import (
     Operand,
     Value,
@@ -16,6 +17,7 @@ from lanewise.llvm import (
     minimum,
     select,
     trailing_zeros,
+    u8,
     u32,
     u64,
 )
@@ -252,16 +254,19 @@ operation("v_bitop2_b32", "b32 = b32 b32")(truth_table)
 @operation("v_perm_b32", "u32 = u32 u32 u32")
 def permute_bytes(op: Op, high: Value, low: Value, selectors: Value) -> Value:
     """Selectors 0-7 pick a byte, 8-11 the sign of an odd byte, 12 gives 0x00 and the rest 0xff."""
-    result = const(u32, 0)
-    for position in range(0, 32, 8):
-        selector = selectors.field(position, 8)
-        is_sign = selector >= 8
-        byte = select(is_sign, selector * 2 + 1, selector) & 7
-        word = low ^ (low ^ high) & -(byte >> 2)
-        picked = (word << 24 - (byte & 3) * 8).signed >> select(is_sign, 31, const(u32, 24 - position))
-        place = const(u32, 0xFF << position)
-        result = result | picked & select(selector < 12, place, 0) | select(selector > 12, place, 0)
-    return result
+    high, low, selectors = (word.splat(op.lanes) for word in (high, low, selectors))
+    codes = selectors.bitcast(u8)
+
+    def pick(indices: Value) -> Value:
+        first, second = (bytes_of_own_lane(word, indices & 3) for word in (low, high))
+        return select(indices & 4 == 0, first, second)
+
+    def with_signs() -> Value:
+        signs = (pick(codes + codes + 1).signed >> 7).unsigned
+        return select(codes & 0xFC == 8, signs, usual.bitcast(u8)).bitcast(u32)
+
+    usual = (pick(codes) & -(codes < 8).to(u8) | -(codes > 12).to(u8)).bitcast(u32)
+    return op.unless(codes & 0xFC == 8, usual, with_signs)
 
 
 # Counting bits

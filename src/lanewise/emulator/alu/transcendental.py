@@ -6,7 +6,7 @@ worked out in f64 and rounded, and reported as approximate.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 from lanewise.arithmetic.exp import exp2 as exp2_rdna
 from lanewise.emulator.alu.floats import exponent_field, power_of_two, scale, significand_and_exponent
@@ -32,10 +32,13 @@ NAN, INFINITY = float("nan"), float("inf")
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = const(x.type, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
-    return total
+    """Even and odd terms are two chains, which the host works on side by side."""
+    square = x * x
+    even, odd = (
+        reduce(lambda total, term: fma(total, square, term), terms[-2::-1], const(x.type, terms[-1]))
+        for terms in (coefficients[0::2], coefficients[1::2])
+    )
+    return fma(odd, x, even)
 
 
 def _exp2(x: Value) -> Value:
