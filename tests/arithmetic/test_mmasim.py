@@ -26,8 +26,9 @@ def tensor(array):
 
 def simulate(inst, a, b, c):
     model = sim.MFMA(inst.target.generation.upper(), inst.name.removeprefix("v_mfma_"))
-    for first in range(0, a.shape[1], inst.k):
-        d = model(tensor(a[:, first : first + inst.k]), tensor(b[first : first + inst.k]), tensor(c)).numpy()
+    k = inst.arithmetic.step if inst.arithmetic.cutoff else inst.k
+    for first in range(0, a.shape[1], k):
+        d = model(tensor(a[:, first : first + k]), tensor(b[first : first + k]), tensor(c)).numpy()
         # MMA-Sim can drop an infinite or NaN C beside 8-bit products, and can give -0. The MI300X does neither.
         c = np.where(np.isfinite(c), d, c + d) if inst.arithmetic.cutoff else d
     return c + 0 if inst.arithmetic.algorithm == "G" else c

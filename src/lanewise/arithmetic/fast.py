@@ -24,11 +24,13 @@ from lanewise.llvm import (
     f64,
     fma,
     for_range,
+    freeze,
     i32,
     intrinsic,
     maximum,
     minimum,
     select,
+    u16,
 )
 
 Doubt = Callable[[Value], None]  # takes a mask of lanes
@@ -81,8 +83,9 @@ def _shift_down(units: Value, places: Value) -> Value:
     return units >> minimum(places.unsigned, 31)
 
 
-def _places(coarse: Value, fine: Value) -> Value:
-    return ((coarse - fine).unsigned >> 23).signed
+def _places(rise: Value) -> Value:
+    """From a difference between powers of two."""
+    return (rise.unsigned >> 23).signed
 
 
 def _chain(patch: Patch, plane: Plane, count: int, start: Value) -> Value:
@@ -159,22 +162,23 @@ def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     for group in others:
         part_top, part = group_sum(group)
         both = maximum(top, part_top)
-        top, total = both, _shift_down(total, _places(both, top)) + _shift_down(part, _places(both, part_top))
+        top, total = both, _shift_down(total, _places(both - top)) + _shift_down(part, _places(both - part_top))
     if rule.arithmetic.step > 16:
         doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
 
-    both = maximum(top, c.signed & INFINITY)
-    per_unit, places = _reciprocal(both, 29), _places(both, top)
+    # How far C raises the grid. A saturating subtraction of the upper halves gives it in one operation.
+    rise = intrinsic("usub.sat", (c.unsigned & INFINITY).bitcast(u16), top.bitcast(u16)).bitcast(i32)
+    per_unit, places = (_reciprocal(top, 29).signed - rise).bitcast(f32), _places(rise)
     c_units = c * per_unit
     if rule.arithmetic.cutoff:
         c_units = select(abs(c_units) < 0.5, 0.0, c_units)
     units = _floor(c_units) + _shift_down(total, places)
     # Hardware keeps 32 bits of the sum. Those that the shift lost can only break a tie, so one sticky bit stands for
-    # them. Written below bit 31, they are among the 32 exactly if their leading bit is no lower than the sum's.
-    up = 31 - places
-    lost = select(up.unsigned < 32, total << up, 0) & MAGNITUDE
+    # them. Written below bit 31, they are among the 32 exactly if their leading bit is no lower than the sum's. A
+    # shift of more than 31 places leaves C itself, far from any tie, and then `lost` may be anything.
+    lost = freeze(total << 31 - places) & MAGNITUDE
     sticky = lost > (~lost & abs(units))
-    return (units | sticky.to(i32)).to(f32) / per_unit
+    return (units | sticky.to(i32)).to(f32) * _reciprocal(per_unit.signed, 0)
 
 
 def _accumulator_top(rule: Rule, c: Value) -> Value:
@@ -217,7 +221,7 @@ def _floored_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     dropped = abs(c_units) < 1.0
     if rule.d is F16:
         dropped &= both > _power(1 - F16.bias + 26)
-    products = reduce(add, (_shift_down(part, _places(both, top)) for top, part in sums))
+    products = reduce(add, (_shift_down(part, _places(both - top)) for top, part in sums))
     units = _floor(select(dropped, 0.0, c_units)) + products
     return _rdna_result(rule, units, (both - (26 << 23)).bitcast(f32), doubt)
 

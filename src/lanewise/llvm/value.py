@@ -288,6 +288,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fma", a, b, c)
 
 
+def freeze(value: Value) -> Value:
+    """`value`, with some fixed number in each lane where it is undefined."""
+    return Value(value.type, current().assign(f"freeze {value}"))
+
+
 def leading_zeros(value: Value) -> Value:
     return call(f"llvm.ctlz.{value.type.mangled}", value.type, value, const(boolean, 0))
 
