@@ -343,8 +343,10 @@ def _offers(found: Found, place: Field, file: str, first: int, count: int) -> It
         found.format.operands.get("src2@mask"),
     ):
         return
-    yield from {"x": "src_shared_base", "i": "2", "l": "0x1234", "wide": "0x12345", "one": "1.0", "minus": "-1"}.items()
+    yield from {"i": "2", "l": "0x1234", "wide": "0x12345", "one": "1.0", "minus": "-1"}.items()
     yield from {"f16": "0x3c00", "bf16": "0x3f80", "ones16": "0xffff", "neg": "neg(1.0)"}.items()
+    if not (re.match("v_mfma|v_wmma", found.name) and place is found.format.operands["src2"]):
+        yield "x", "src_shared_base"  # LLVM assembles these as a matrix's addend, but does not disassemble them
     if count == 1 and "src0" in found.format.operands and found.format.size <= 8:
         yield "d", "src_lds_direct"
     if count == 2:

@@ -8,6 +8,8 @@ from lanewise.errors import KernelError as KernelError
 
 # Names load on first use, so that a catalogue query pays for neither NumPy nor LLVM.
 _HOMES: dict[str, str] = {
+    "assemble": "lanewise.isa.assembler",
+    "disassemble": "lanewise.isa.disassembler",
     "Device": "lanewise.emulator.device",
     "Target": "lanewise.targets",
     "kernel": "lanewise.runtime.kernel",
@@ -22,6 +24,8 @@ _HOMES: dict[str, str] = {
 
 if TYPE_CHECKING:
     from lanewise.emulator.device import Device as Device
+    from lanewise.isa.assembler import assemble as assemble
+    from lanewise.isa.disassembler import disassemble as disassemble
     from lanewise.matrix import MatrixInstruction as MatrixInstruction
     from lanewise.matrix import instruction as instruction
     from lanewise.matrix import instructions as instructions

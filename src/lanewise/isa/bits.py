@@ -48,6 +48,9 @@ class Field:
         """The field without the bits of the value that `mask` lacks."""
         return Field((p if mask >> bit & 1 else ABSENT for bit, p in enumerate(self.positions)), self.invert)
 
+    def single(self, index: int) -> "Field":
+        return Field([self.positions[index]])
+
     def moved(self, distance: int) -> "Field":
         return Field((p if p == ABSENT else p + distance for p in self.positions), self.invert, self.signed)
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from lanewise.isa.dpp import dpp_codes
 from lanewise.isa.formats import VGPR, Space, mask_and_match
 from lanewise.isa.instruction import Instruction, Kind, Operand
 from lanewise.isa.operands import operand_of
@@ -12,6 +13,7 @@ LONGEST = 20  # bytes: no instruction is longer, with its literal
 HIGH_HALF = 0x80  # of a 16-bit register's number, in the short encodings
 _MOST_REMEMBERED = 200_000
 _PREFIX_BITS = 9  # at the top of the first word; they narrow the choice of opcode spaces
+_SDWA_CODES = {"src0_sel": range(7), "src1_sel": range(7), "dst_sel": range(7), "dst_unused": range(3)}
 _LITERAL_BYTES = {Kind.LITERAL: 4, Kind.LITERAL64: 8}
 
 
@@ -51,6 +53,8 @@ class _FormReader:
         halves = [slot for slot in form.slots if slot.half]
         self._short_halves = [] if form.halves_in_op_sel else halves
         self._fields = dict(form.fields)
+        legal = {"dpp_ctrl": dpp_codes(target), **_SDWA_CODES}
+        self._reserved = [(name, codes) for name, codes in legal.items() if name in form.fields]
         self._fields_mask = 0
         for place in self._fields.values():
             self._fields_mask |= place.mask
@@ -61,6 +65,8 @@ class _FormReader:
         fields = self._known_fields.get(word & self._fields_mask)
         if fields is None:
             fields = {name: place.read(word) for name, place in self._fields.items()} | dict(form.constants)
+            if self._reserved and any(fields[name] not in legal for name, legal in self._reserved):
+                return None
             if len(self._known_fields) < 256:
                 self._known_fields[word & self._fields_mask] = fields
         if self._short_halves:

@@ -50,6 +50,11 @@ class Slot(NamedTuple):
     sized: bool  # `dwords` is for 8-bit elements, and a field selects their format
     hidden: bool  # not printed
 
+    @property
+    def without_acc(self) -> Field:
+        """The field without the bit that selects AGPRs, which a constant leaves to the other operands."""
+        return _part(self.field, ACC - 1)
+
     def width(self, fields: Mapping[str, int]) -> int:
         """The number of registers; 0 if `fields` select a format that does not exist."""
         if not self.sized:
@@ -120,7 +125,8 @@ class Table:
 
     def __init__(self, target: Target, wave_size: int) -> None:
         self.formats = formats(target.major)
-        self._form_lines, sections = _sections(target.major)
+        (_, forms), *sections = _sections(f"gfx{target.major}.txt")
+        self._form_lines = forms.splitlines()
         column = column_name(target, wave_size)
         self._rows: dict[str, str] = {}
         for heading, body in sections:
@@ -200,10 +206,18 @@ def _modifier(text: str, places: Mapping[str, Field]) -> Modifier:
 
 
 @cache
-def _sections(major: int) -> tuple[list[str], list[tuple[list[str], str]]]:
-    _, forms, *rest = (TABLES / f"gfx{major}.txt").read_text().split("\n[")
-    sections = [(heading.split(), body) for heading, body in (section.split("]\n", 1) for section in rest)]
-    return forms.splitlines()[1:], sections
+def _sections(file_name: str) -> list[tuple[list[str], str]]:
+    """The words of each heading, and the lines under it."""
+    _, *sections = (TABLES / file_name).read_text().split("\n[")
+    return [(heading.split(), body) for heading, body in (section.split("]\n", 1) for section in sections)]
+
+
+@cache
+def spellings(target: Target, kind: str) -> dict[str, str]:
+    """What each name of a kind means: `hwreg`, `hwreg_alias`, `sendmsg`, `format`, or `alias` for mnemonics."""
+    bodies = (body for heading, body in _sections("names.txt") if target.isa in heading)
+    entries = (line.split() for body in bodies for line in body.splitlines() if line.startswith(f"{kind} "))
+    return {name: meaning for _, name, meaning in entries}
 
 
 def column_name(target: Target, wave_size: int) -> str:

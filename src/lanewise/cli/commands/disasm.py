@@ -1,0 +1,44 @@
+"""`lanewise disasm`: a code object or instruction bytes to assembly text."""
+
+import re
+
+import click
+
+from lanewise.cli.listings import read_input, show_listing
+from lanewise.cli.options import json_option, target_option, wave_option
+from lanewise.errors import Error
+from lanewise.isa.disassembler import entries
+from lanewise.targets import Target
+
+_HEX_TEXT = re.compile(r"[\s,\[\]]*+(?:(?:0x)?[0-9a-f]++[\s,\[\]]*+)++", re.I | re.A)
+_DIGITS = re.compile(r"(0x)?([0-9a-f]+)", re.I)
+
+
+@click.command()
+@click.argument("source", nargs=-1, required=True)
+@target_option(help="A chip, such as gfx942. By default, the one that the code object is for.")
+@wave_option
+@click.option("-b", "--bytes", "with_bytes", is_flag=True, help="Show each instruction's address and bytes.")
+@json_option
+def command(source: tuple[str, ...], target: Target | None, wave: int | None, with_bytes: bool, as_json: bool) -> None:
+    """Disassemble SOURCE: a code object, a file of instruction bytes, - for standard input, or hex digits.
+
+    Hex is bytes (00 00 81 bf), or 32-bit words as llvm-objdump shows them (BF810000).
+    """
+    joined = " ".join(source)
+    name, data = read_input(joined, may_be_text=bool(_HEX_TEXT.fullmatch(joined)))
+    text = data.decode("utf-8-sig", errors="replace")
+    code = _from_hex(text, name) if _HEX_TEXT.fullmatch(text) else data
+    show_listing(entries(code, target, wave), as_json=as_json, with_bytes=with_bytes)
+
+
+def _from_hex(text: str, name: str) -> bytes:
+    pieces = []
+    for prefix, digits in _DIGITS.findall(text):
+        if len(digits) == 8 or (prefix and len(digits) == 1):
+            pieces.append(int(digits, 16).to_bytes((len(digits) + 1) // 2, "little"))
+        elif len(digits) % 2 or (prefix and len(digits) > 2):
+            raise Error(f"{name}: {prefix}{digits:.40} is neither a byte (2 digits) nor a word (8 digits)")
+        else:
+            pieces.append(bytes.fromhex(digits))
+    return b"".join(pieces)

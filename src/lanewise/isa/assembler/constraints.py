@@ -1,0 +1,99 @@
+"""Rules that concern an instruction as a whole. Sources: the ISA guides' lists of restrictions, as llvm-mc applies them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from lanewise.isa.assembler.encoder import WHOLE, Encoded, MismatchError
+from lanewise.isa.instruction import M0, VCC, Kind, Operand, Special
+from lanewise.targets import Target
+
+LITERALS = (Kind.LITERAL, Kind.LITERAL64)
+_VECTORS = (Kind.VGPR, Kind.AGPR)
+_NARROW_BUS = re.compile(r"v_(lshl|lshr|ashr)rev_[bi]64")  # one scalar value, even where others have two
+_SEPARATE_RESULT = re.compile(r"v_m?qsad_")
+
+
+def check(halves: Sequence[Encoded], target: Target, wave_size: int) -> None:
+    """`halves` is one instruction, or the two of a VOPD pair."""
+    _check_literals(halves)
+    first = halves[0]
+    if first.form.encoding.startswith("VOP"):
+        _check_constant_bus(halves, target, wave_size)
+        _check_overlap(first)
+    if len(halves) == 2:
+        _check_banks(first, halves[1], target)
+
+
+def _sources(half: Encoded) -> Iterator[tuple[Operand, int]]:
+    return ((operand, half.positions[role]) for role, operand in half.operands.items() if "src" in role)
+
+
+def _check_literals(halves: Sequence[Encoded]) -> None:
+    literals = [(operand[:2], at) for half in halves for operand, at in _sources(half) if operand.kind in LITERALS]
+    is_pending = any(half.pending for half in halves)
+    for literal, position in literals[1:]:
+        if literal != literals[0][0] or is_pending:
+            raise MismatchError(WHOLE, position, "an instruction has room for only one literal")
+
+
+def _check_constant_bus(halves: Sequence[Encoded], target: Target, wave_size: int) -> None:
+    name = halves[0].form.name
+    limit = 1 if target.major == 9 or _NARROW_BUS.match(name) else 2
+    read: set[object] = set()
+    if name.startswith("v_div_fmas") or any(slot.hidden for half in halves for slot in half.form.slots):
+        read.add(Operand(Kind.SGPR, VCC, wave_size // 32))
+    if name.startswith("v_movrel"):
+        read.add(Operand(Kind.SGPR, M0))
+    for half in halves:
+        for operand, position in _sources(half):
+            if operand.kind in (*_VECTORS, Kind.INLINE, Kind.NULL) or operand[:2] == (Kind.SPECIAL, Special.LDS_DIRECT):
+                continue
+            if name == "v_writelane_b32" and position == half.positions["src1"] and operand.value == M0:
+                continue
+            read.add(operand)
+            if len(read) > limit:
+                most = "one scalar register or literal" if limit == 1 else "two scalar registers or literals"
+                raise MismatchError(WHOLE, position, f"on {target}, {name} can read only {most} (the constant bus)")
+
+
+def _overlap(first: Operand, second: Operand) -> bool:
+    apart = first.value + first.dwords <= second.value or second.value + second.dwords <= first.value
+    return first.kind is second.kind and not apart
+
+
+def _check_overlap(encoded: Encoded) -> None:
+    name, operands = encoded.form.name, encoded.operands
+    if name.startswith("v_mfma") and "vdst" in operands:
+        result, addend = operands["vdst"], operands["src2"]
+        if result.dwords > 4 and result != addend and _overlap(result, addend):
+            raise MismatchError(WHOLE, encoded.positions["src2"], "src2 must be vdst itself, or not overlap it at all")
+    if _SEPARATE_RESULT.match(name):
+        for operand, position in _sources(encoded):
+            if _overlap(operands["vdst"], operand):
+                raise MismatchError(WHOLE, position, f"the sources of {name} must not overlap vdst")
+
+
+def _check_banks(x: Encoded, y: Encoded, target: Target) -> None:
+    """The halves of a VOPD pair read and write their registers in one cycle, so these must be in different banks."""
+    is_long = x.form.format.size == 12
+    if is_long and _overlap(x.operands["vdst"], y.operands["vdst"]):
+        raise MismatchError(WHOLE, y.positions["vdst"], "the two results must be in different registers")
+    if target.major == 12 and x.form.name == y.form.name == "v_dual_mov_b32":
+        return
+    for index, banks in enumerate((4, 4, 4 if is_long else 2)):
+        (_, first), (role, second) = _read_by_port(x, index), _read_by_port(y, index)
+        if not first or not second or first.kind is not Kind.VGPR or second.kind is not Kind.VGPR:
+            continue
+        may_share = first == second and target.has("clusters")
+        if (first.value - second.value) % banks == 0 and not may_share:
+            reason = (
+                f"src{index} of the two halves must be in different banks: their numbers must differ modulo {banks}"
+            )
+            raise MismatchError(WHOLE, y.positions[role], reason)
+
+
+def _read_by_port(half: Encoded, index: int) -> tuple[str, Operand | None]:
+    """An accumulator is read as src2."""
+    accumulates = index == 2 and re.search(r"fmac|acc_", half.form.name)
+    role = "vdst" if accumulates else f"src{index}"
+    return role, half.operands.get(role)
