@@ -62,7 +62,8 @@ class ArgumentLayout:
             (each, f"argument {n}" + f" ({each.name})" * bool(each.name)) for n, each in enumerate(explicit)
         ]
         self.hidden = [(each, each.value_kind.removeprefix("hidden_")) for each in kernel.arguments if each.is_hidden]
-        self.user_sgprs = [(name, 4 * count * kernel.descriptor[name]) for name, count in USER_SGPRS.items()]
+        *fixed, (_, self.preload_bytes) = [(name, 4 * n * kernel.descriptor[name]) for name, n in USER_SGPRS.items()]
+        self.user_sgprs = [(name, size) for name, size in fixed if size]
         self.preload_start = 4 * kernel.descriptor["user_sgpr_kernarg_preload_offset"]
         self.scratch_bytes = scratch_bytes(program)
         self.fixed_lds_bytes = kernel.descriptor["group_segment_fixed_size"]
@@ -107,7 +108,7 @@ class Arguments:
     def _encode(self, value: object, argument: Argument, name: str) -> bytes:
         if isinstance(value, np.generic):
             data = value.tobytes()
-        elif isinstance(value, int | float):
+        elif isinstance(value, (int, float)):
             return _number_bytes(value, argument, name)
         elif value is None:
             data = bytes(8)
@@ -167,6 +168,5 @@ class Arguments:
             "user_sgpr_kernarg_segment_ptr": self.address + _ARGUMENTS,
             "user_sgpr_private_segment_size": layout.scratch_bytes,
         }
-        *fixed, (_, preloaded) = layout.user_sgprs
-        data = b"".join([values.get(name, 0).to_bytes(size, "little") for name, size in fixed if size])
-        return (data + self._bytes[layout.preload_start : layout.preload_start + preloaded])[: 4 * state.MAX_USER_SGPRS]
+        data = b"".join([values.get(name, 0).to_bytes(size, "little") for name, size in layout.user_sgprs])
+        return (data + self._bytes[layout.preload_start :][: layout.preload_bytes])[: 4 * state.MAX_USER_SGPRS]

@@ -40,6 +40,8 @@ def span_of(array: Any, name: str) -> tuple[Span, object]:
             raise Error(f"{name} holds Python objects, not numbers")
         address, read_only = array.__array_interface__["data"]
         size, strides, writable = array.itemsize, array.strides, not read_only
+        if array.flags.c_contiguous:
+            return Span(address, address + array.nbytes, writable, name, address), array
     if 0 in array.shape:
         return Span(address, address, writable, name, address), array
     reaches = [(count - 1) * stride for count, stride in zip(array.shape, strides, strict=True)]

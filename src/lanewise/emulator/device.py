@@ -53,10 +53,13 @@ def _count(value: Any, name: str, least: int) -> int:
 
 
 def _dimensions(size: Any, name: str, least: int) -> Dimensions:
-    sizes = list(size) if isinstance(size, tuple | list) or np.ndim(size) == 1 else [size]
+    if type(size) is int and size >= least:
+        return size, 1, 1
+    sizes = list(size) if isinstance(size, (tuple, list)) or np.ndim(size) == 1 else [size]
     if not 1 <= len(sizes) <= 3:
         raise Error(f"the {name} must have one, two or three sizes, not {size!r}")
-    x, y, z = [_count(each, f"a {name} size", least) for each in sizes] + [1] * (3 - len(sizes))
+    label = f"a {name} size"
+    x, y, z = [_count(each, label, least) for each in sizes] + [1] * (3 - len(sizes))
     return x, y, z
 
 
@@ -203,6 +206,8 @@ class Kernel:
         return Shape(block, total, cluster)
 
     def _clusters(self, grid: Dimensions, shape: Shape) -> Dimensions:
+        if shape.cluster == (1, 1, 1) and grid[0] * grid[1] * grid[2] <= MAX_PACKED_ID and 0 not in grid:
+            return grid
         for axis, count, block, cluster in zip("xyz", grid, shape.block, shape.cluster, strict=True):
             most = (
                 MAX_PACKED_ID if axis != "x" and self.device.target.has("architected_ids") else MAX_WORK_ITEMS // block

@@ -58,10 +58,10 @@ class Dispatch:
         self._failure: BaseException | None = None
 
     def _publish_regions(self) -> None:
-        readable = region_table([span[:2] for span in self.spans])
-        writable = region_table([span[:2] for span in self.spans if span.writable])
+        spans = sorted(self.spans)
+        readable, writable = region_table(spans), region_table([span for span in spans if span.writable])
         self._tables += readable, writable  # another thread may still be reading the last ones
-        self.launch.readable, self.launch.writable = ctypes.addressof(readable), ctypes.addressof(writable)
+        self.launch.readable, self.launch.writable = readable.buffer_info()[0], writable.buffer_info()[0]
 
     def _widen(self) -> None:
         """Registered arrays join the tables only once a kernel leaves its arguments, so others pay nothing."""

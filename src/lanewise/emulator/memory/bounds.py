@@ -3,9 +3,10 @@
 Guest addresses are host addresses. A region table is a count, then each region's start and end, as u64s, in order.
 """
 
-import ctypes
+from array import array
 from collections.abc import Iterable
 
+from lanewise.emulator.arrays import Span
 from lanewise.emulator.lanes import chunk_lanes, chunks, to_mask
 from lanewise.emulator.state import Launch, Status, Wave
 from lanewise.llvm import (
@@ -33,15 +34,17 @@ from lanewise.llvm import (
 _MASKED_LDS = range(0x7FFF0000, 0x80020000)
 
 
-def region_table(spans: Iterable[tuple[int, int]]) -> "ctypes.Array[ctypes.c_uint64]":
-    """Spans that overlap become one region. Spans that only touch do not, so that no access runs across two arrays."""
-    bounds = [0, 0]  # an empty first region, which every address is at or past
-    for start, end in sorted(spans):
+def region_table(spans: Iterable[Span]) -> "array[int]":
+    """`spans` are sorted. Those that overlap become one region. Those that only touch do not, so that no access runs
+    across two arrays."""
+    bounds = [0, 0, 0]  # the count, and an empty first region, which every address is at or past
+    for start, end, _, _, _ in spans:
         if start < bounds[-1]:
             bounds[-1] = max(bounds[-1], end)
         elif start < end:
             bounds += start, end
-    return (ctypes.c_uint64 * (len(bounds) + 1))(len(bounds) // 2, *bounds)
+    bounds[0] = len(bounds) // 2
+    return array("Q", bounds)
 
 
 def regions(wave: Fields, writes: bool) -> Value:
