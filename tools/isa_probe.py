@@ -33,6 +33,7 @@ SYMBOLIC = {
     "depctr": r"s_waitcnt_depctr|s_wait_alu", "gpr_idx": r"s_set_gpr_idx", "optional": r"s_endpgm",
     "branch": r"s_c?branch|s_call|s_subvector", "version": r"s_version",
 }  # fmt: skip
+OFFERED_CODES = {"n": 124, "x": 235, "i": 130, "l": 255}
 # These refusals concern the instruction as a whole, so they do not speak against the operand that was tried.
 COMBINATION_ERRORS = re.compile(r"constant bus|unique literal|invalid op_sel operand")
 
@@ -296,7 +297,10 @@ def _traits(found: Found, index: int, key: str, legal: dict[int, Line]) -> Probe
         if isinstance(answer, str):
             return bool(COMBINATION_ERRORS.search(answer))
         mask, match = mask_and_match(found.pattern())
-        return int.from_bytes(answer, "little") & mask == match
+        word = int.from_bytes(answer, "little")
+        # LLVM accepts some operands that it then fails to encode.
+        is_encoded = offer not in OFFERED_CODES or place.read(word) & 0x1FF == OFFERED_CODES[offer]
+        return word & mask == match and is_encoded and (offer != "l" or len(answer) > found.format.size)
 
     def same(offer: str, other: str) -> bool:
         return isinstance(answers.get(offer), bytes) and answers[offer] == answers[other]

@@ -85,7 +85,7 @@ def _scalar_memory(major: int) -> Format:
         return _plain(_space("SMEM", 26, 0x30, bits(25, 18)), 8, operands, fields)
     if major == 11:
         return _plain(_space("SMEM", 26, 0x3D, bits(25, 18)), 8, operands, fields | {"glc": bit(14), "dlc": bit(13)})
-    fields["length@prefetch"] = bits(10, 6)
+    fields |= {"length": bits(8, 6), "length@prefetch": bits(10, 6)}
     fields |= {"scale_offset": bit(56), "th": bits(24, 23), "scope": bits(22, 21), "nv": bit(20)}
     return _plain(_space("SMEM", 26, 0x3D, bits(18, 13)), 8, operands, fields)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from lanewise.isa.assembler.encoder import WHOLE, Encoded, MismatchError
-from lanewise.isa.instruction import M0, VCC, Kind, Operand, Special
+from lanewise.isa.instruction import EXEC, M0, VCC, Kind, Operand, Special
 from lanewise.targets import Target
 
 LITERALS = (Kind.LITERAL, Kind.LITERAL64)
@@ -20,6 +20,8 @@ def check(halves: Sequence[Encoded], target: Target, wave_size: int) -> None:
     if first.form.encoding.startswith("VOP"):
         _check_constant_bus(halves, target, wave_size)
         _check_overlap(first)
+    if first.operands.get("saddr") == Operand(Kind.SGPR, EXEC + 1):
+        raise MismatchError(WHOLE, first.positions["saddr"], "exec_hi cannot be an address")
     if len(halves) == 2:
         _check_banks(first, halves[1], target)
 
@@ -38,7 +40,7 @@ def _check_literals(halves: Sequence[Encoded]) -> None:
 
 def _check_constant_bus(halves: Sequence[Encoded], target: Target, wave_size: int) -> None:
     name = halves[0].form.name
-    limit = 1 if target.major == 9 or _NARROW_BUS.match(name) else 2
+    limit = 1 if target.major == 9 or (_NARROW_BUS.match(name) and not target.has("clusters")) else 2
     read: set[object] = set()
     if name.startswith("v_div_fmas") or any(slot.hidden for half in halves for slot in half.form.slots):
         read.add(Operand(Kind.SGPR, VCC, wave_size // 32))
@@ -63,7 +65,7 @@ def _overlap(first: Operand, second: Operand) -> bool:
 
 def _check_overlap(encoded: Encoded) -> None:
     name, operands = encoded.form.name, encoded.operands
-    if name.startswith("v_mfma") and "vdst" in operands:
+    if name.startswith("v_mfma") and "scale" not in name:
         result, addend = operands["vdst"], operands["src2"]
         if result.dwords > 4 and result != addend and _overlap(result, addend):
             raise MismatchError(WHOLE, encoded.positions["src2"], "src2 must be vdst itself, or not overlap it at all")
@@ -85,11 +87,15 @@ def _check_banks(x: Encoded, y: Encoded, target: Target) -> None:
         if not first or not second or first.kind is not Kind.VGPR or second.kind is not Kind.VGPR:
             continue
         may_share = first == second and target.has("clusters")
-        if (first.value - second.value) % banks == 0 and not may_share:
+        if _banks(first, banks) & _banks(second, banks) and not may_share:
             reason = (
                 f"src{index} of the two halves must be in different banks: their numbers must differ modulo {banks}"
             )
             raise MismatchError(WHOLE, y.positions[role], reason)
+
+
+def _banks(operand: Operand, count: int) -> set[int]:
+    return {(int(operand.value) + index) % count for index in range(operand.dwords)}
 
 
 def _read_by_port(half: Encoded, index: int) -> tuple[str, Operand | None]:

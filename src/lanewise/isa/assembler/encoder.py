@@ -191,8 +191,8 @@ class _Encoder:
                     raise MismatchError(_VALUES, setting.position, f"entry {index + 1} of {name} must be 0 here")
                 bits |= entry << int(bit) if bit != "-" else 0
             return bits
-        if name == "bound_ctrl" and modifier.key == name:
-            return 1  # LLVM keeps an old spelling, in which bound_ctrl:0 also sets the bit
+        if name == "bound_ctrl" and self.target.major == 9:
+            return 1  # LLVM keeps an old spelling there, in which bound_ctrl:0 also sets the bit
         if modifier.limit == "rows" and value not in ROW_SHARE:
             word = "row_newbcast" if self.target.major == 9 else "row_share"
             raise MismatchError(_VALUES, setting.position, f"the only DPP control of {self.form.name} is {word}")
@@ -292,9 +292,7 @@ class _Encoder:
             return HIGH_HALF * (argument.half == "h")
         place = self.form.format.fields["op_sel"]
         if argument.half and not self.put(place.single(OP_SEL_BITS[slot.role]), int(argument.half == "h")):
-            if argument.half == "l":
-                raise self.mismatch(argument.position, "op_sel selects the other half of this register")
-            self.result.word |= place.single(OP_SEL_BITS[slot.role]).mask
+            raise MismatchError(_VALUES, argument.position, "op_sel selects the other half of this register")
         return 0
 
     def folds_sign(self, slot: Slot) -> bool:

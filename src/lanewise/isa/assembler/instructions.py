@@ -128,7 +128,9 @@ def _all_forms(name: str, target: Target, wave_size: int) -> tuple[Form, ...]:
 @cache
 def _forms(spelling: str, target: Target, wave_size: int) -> tuple[Form, ...]:
     name, length, extension = _split(spelling)
-    return tuple(form for form in _all_forms(name, target, wave_size) if _has_suffix(form, length, extension))
+    forms = [form for form in _all_forms(name, target, wave_size) if _has_suffix(form, length, extension)]
+    exact = [form for form in forms if form.suffix == extension == "_dpp"]
+    return tuple(exact or forms)
 
 
 def _why_unknown(spelling: str, target: Target, wave_size: int) -> str:

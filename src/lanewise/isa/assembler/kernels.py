@@ -137,9 +137,7 @@ def _load_yaml(text: str) -> object:
     stack: list[list[Any]] = [[]]
     for event in yaml.parse(text, yaml.BaseLoader):
         if isinstance(event, yaml.AliasEvent) or len(stack) > _DEEPEST:
-            raise yaml.MarkedYAMLError(
-                problem="aliases and deep nesting are not allowed", problem_mark=event.start_mark
-            )
+            raise yaml.YAMLError(f"aliases, and nesting more than {_DEEPEST} deep, are not allowed")
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append([])
         elif isinstance(event, yaml.CollectionEndEvent):

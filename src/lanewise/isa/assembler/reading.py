@@ -77,7 +77,8 @@ class _Gaps:
 
 
 def _without_comments(line: Line, open_comment: tuple[Line, int] | None) -> tuple[str, tuple[Line, int] | None]:
-    text, position, kept = line.text, 0, []
+    text, position = line.text, 0
+    kept: list[str] = []
     while True:
         if open_comment:
             end = text.find("*/", position + 2 * (open_comment[0] is line))

@@ -70,8 +70,10 @@ def parse_statement(cursor: Cursor, position: int, forms: tuple[Form, ...], scop
 
 
 def _is_condition_code(cursor: Cursor, form: Form) -> bool:
-    """In an ALU instruction `scc` is an operand, not gfx90a's cache bit."""
-    return form.encoding.startswith(("SOP", "VOP")) and bool(cursor.peek(_SCC))
+    """In an ALU instruction or after a comma, `scc` is an operand, and not gfx90a's cache bit."""
+    if not cursor.peek(_SCC):
+        return False
+    return form.encoding.startswith(("SOP", "VOP")) or cursor.text[: cursor.position].rstrip().endswith(",")
 
 
 def _known_or_later(expression: Expression, scope: Scope) -> int | Expression:

@@ -103,6 +103,8 @@ def constant_operand(bits: int, from_float: bool, forced: str, slot: Slot) -> Op
         return wide
     if not from_float and _fits(bits, 32) and forced != "lit64":
         bits <<= 32
+        if not forced and "i" in slot.kinds and (inline := inline_value(bits, slot.type)) is not None:
+            return Operand(Kind.INLINE, inline, slot.dwords)
     if "l" not in slot.kinds or (bits & WORD and (has_wide or not from_float)):
         return wide._replace(value=bits % (1 << 64))
     return Operand(Kind.LITERAL, bits >> 32 & WORD, slot.dwords)
@@ -117,6 +119,8 @@ def constant_text(operand: Operand, slot: Slot) -> str:
     if width(slot.type) == 16:
         bits &= 0xFFFF
         operand = operand._replace(value=bits)
+    if (slot.kinds, slot.type) == ("l", "b32") and (value := inline_value(bits, slot.type)) is not None:
+        return constant_text(Operand(Kind.INLINE, value), slot)
     if "l" not in slot.kinds and not bits & WORD:
         return hex(bits >> 32)
     if constant_operand(_signed(bits, 64), False, "", slot) == operand:

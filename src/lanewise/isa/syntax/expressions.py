@@ -71,6 +71,10 @@ def _align(value: int, alignment: int) -> int:
     return value + -value % alignment
 
 
+def _either(*values: int) -> int:
+    return reduce(operator.or_, values)
+
+
 def _functions(target: Target) -> Mapping[str, Callable[..., int]]:
     """What compilers use to work out a kernel's resources ("Assembler" in LLVM's AMDGPU user guide)."""
 
@@ -85,7 +89,7 @@ def _functions(target: Target) -> Mapping[str, Callable[..., int]]:
     return {
         "max": lambda *values: max(values),
         "min": lambda *values: min(values),
-        "or": lambda *values: reduce(operator.or_, values),
+        "or": _either,
         "alignto": _align,
         "extrasgprs": extra_sgprs,
         "totalnumvgprs": total_vgprs,

@@ -1,0 +1,129 @@
+"""The control-flow graph of the code that can be reached from one address."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lanewise.isa.decoder import LONGEST, decoder
+from lanewise.isa.effects import PLAIN, Effects, Numbering, Trait, effects_of
+from lanewise.isa.instruction import Instruction, Kind
+from lanewise.targets import Target
+
+_ENDS = ("s_endpgm", "s_code_end", "s_rfe")
+_CALLS = ("s_swappc_b64", "s_swap_pc_i64", "s_call_b64", "s_call_i64")
+_INDIRECT = ("s_setpc_b64", "s_set_pc_i64", "s_add_pc_i64", *_CALLS)
+_TRANSFERS = ("s_branch", "s_cbranch", *_INDIRECT, *_ENDS)
+_ADDITIONS = ("s_add_u32", "s_add_i32", "s_add_co_u32", "s_add_co_i32", "s_add_nc_u64")
+
+Step = tuple[int, Effects]  # an instruction's address, and what it does
+
+
+class Code(NamedTuple):
+    image: bytes | bytearray | memoryview
+    target: Target
+    wave_size: int
+    ranges: tuple[range, ...]  # of the addresses that hold code
+    functions: tuple[int, ...] = ()  # where a call through a pointer may go
+
+
+class Block(NamedTuple):
+    steps: list[Step]
+    successors: list[int]
+
+
+def is_indirect(instruction: Instruction) -> bool:
+    """Whether this is a call, a return or a long jump."""
+    return instruction.name in _INDIRECT
+
+
+def _signed(value: float, bits: int) -> int:
+    sign = 1 << bits - 1
+    return (int(value) & 2 * sign - 1 ^ sign) - sign
+
+
+def _follow_addresses(addresses: dict[int, int], effects: Effects, following: int) -> None:
+    """Keep `addresses` up to date: the code address in each SGPR that s_getpc_b64 and an addition gave one."""
+    name, operands = effects.instruction.name, effects.instruction.operands
+    found = following if name in ("s_getpc_b64", "s_get_pc_i64") else None
+    if name in _ADDITIONS:
+        register, addend = sorted((operands["src0"], operands["src1"]))
+        if register.kind is Kind.SGPR and register.value in addresses and Kind.INLINE <= addend.kind <= Kind.LITERAL64:
+            found = addresses[int(register.value)] + _signed(addend.value, 32)
+    for number in [number for number in addresses if effects.writes >> number & 1]:
+        del addresses[number]
+    if found is not None:
+        addresses[int(operands["sdst"].value)] = found
+
+
+def _destination(instruction: Instruction, following: int, addresses: dict[int, int]) -> int | None:
+    if "simm16" in instruction.fields:
+        return following + 4 * _signed(instruction.fields["simm16"], 16)
+    kind, value, _ = instruction.operands.get("src0", (Kind.NULL, 0, 0))
+    if kind is Kind.SGPR:
+        return None if instruction.name == "s_add_pc_i64" else addresses.get(int(value))
+    return following + _signed(value, 32) if instruction.name == "s_add_pc_i64" else None
+
+
+class Flow:
+    """A call through an unknown pointer may go to any function, and a return to the place after any call."""
+
+    def __init__(self, code: Code, start: int, numbering: Numbering = PLAIN) -> None:
+        self.code, self.start = code, start
+        self.effects: dict[int, Effects] = {}
+        self.undecoded: set[int] = set()  # where a path runs into something that is no instruction
+        self._successors: dict[int, list[int]] = {}  # of each instruction that transfers control
+        self._return_sites: list[int] = []
+        self._pending: list[tuple[int, Numbering, dict[int, int]]] = [(start, numbering, {})]
+        leaders = set()
+        while self._pending:
+            leaders.add(self._pending[-1][0])
+            self._walk(*self._pending.pop())
+        self.blocks = {pc: self._block(pc, leaders) for pc in leaders}
+
+    def _walk(self, pc: int, numbering: Numbering, addresses: dict[int, int]) -> None:
+        image, target, wave_size, ranges, _ = self.code
+        decode, known = decoder(target, wave_size).decode, self.effects
+        end = max((each.stop for each in ranges if pc in each), default=0)
+        while pc not in known:
+            instruction = decode(bytes(image[pc : min(pc + LONGEST, end)])) if 0 <= pc < end else None
+            if instruction is None:
+                self.undecoded.add(pc)
+                return
+            effects = known[pc] = effects_of(instruction, target, wave_size, numbering)
+            following = pc + instruction.size
+            if effects.traits & Trait.SALU:
+                if instruction.name.startswith(_TRANSFERS):
+                    self._successors[pc] = self._transfer(instruction, following, numbering, addresses)
+                    return
+                numbering = numbering.after(instruction)
+            if addresses or "pc_" in instruction.name:
+                _follow_addresses(addresses, effects, following)
+            pc = following
+
+    def _transfer(
+        self, instruction: Instruction, following: int, numbering: Numbering, addresses: dict[int, int]
+    ) -> list[int]:
+        def reach(places: Iterable[int]) -> list[int]:
+            self._pending += [(place, numbering, dict(addresses)) for place in places]
+            return list(places)
+
+        if instruction.name.startswith(_ENDS):
+            return []
+        destination = _destination(instruction, following, addresses)
+        known = [] if destination is None else [destination]
+        if instruction.name in _CALLS:
+            self._return_sites += reach([following])
+            return reach(known or self.code.functions)
+        if instruction.name.startswith("s_cbranch"):
+            return reach([*known, following])
+        return reach(known) or self._return_sites
+
+    def _block(self, pc: int, leaders: set[int]) -> Block:
+        steps = []
+        while effects := self.effects.get(pc):
+            steps.append((pc, effects))
+            if pc in self._successors:
+                return Block(steps, self._successors[pc])
+            pc += effects.instruction.size
+            if pc in leaders:
+                return Block(steps, [pc])
+        return Block(steps, [])

@@ -1,0 +1,147 @@
+"""Following the instructions whose hazards are still open along a path, to find those that come too soon."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from lanewise.isa.effects import Effects, Trait
+from lanewise.isa.ordering.findings import Finding
+from lanewise.isa.ordering.flow import Step, is_indirect
+from lanewise.isa.ordering.rules import Gap, rules
+from lanewise.isa.syntax.immediates import DEPENDENCY_COUNTERS
+from lanewise.isa.table import Form
+from lanewise.targets import Target
+
+# An instruction that later ones may come too soon after: its address, and what has run since.
+Window = tuple[int, Gap]
+
+_ADJACENT = Gap()
+
+
+class _Part(NamedTuple):
+    """The part that the instructions of one form play. Sets of rules have a bit for each."""
+
+    opens: int
+    closes: int
+    reach: int  # the most wait states that any rule asks for after it
+    states: int
+
+
+class _Parts(dict[Form | None, _Part]):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.unconditional = sum(1 << n for n, rule in enumerate(rules(target)) if rule.first.registers is None)
+
+    def add(self, effects: Effects) -> _Part:
+        numbered = list(enumerate(rules(self._target)))
+        opened = [(n, rule) for n, rule in numbered if rule.first.admits(effects)]
+        part = self[effects.instruction.form] = _Part(
+            sum(1 << n for n, _ in opened),
+            sum(1 << n for n, rule in numbered if rule.second.admits(effects)),
+            max((rule.states for _, rule in opened), default=0),
+            self._target.major == 9 or bool(effects.traits & (Trait.VALU | Trait.MATRIX)),
+        )
+        return part
+
+
+_parts = cache(_Parts)
+
+
+class Hazards:
+    kind = "hazard"
+
+    def __init__(self, target: Target, effects: Mapping[int, Effects]) -> None:
+        self._target, self._effects = target, effects
+        self._rules, self._parts = rules(target), _parts(target)
+
+    def _part(self, effects: Effects) -> _Part:
+        return self._parts.get(effects.instruction.form) or self._parts.add(effects)
+
+    def _states(self, effects: Effects) -> int:
+        if effects.instruction.name == "s_nop" and self._target.major == 9:
+            return (effects.instruction.fields["simm16"] & 15) + 1
+        return self._part(effects).states
+
+    def _widened(self, gap: Gap, steps: Sequence[Step]) -> Gap:
+        states, transcendentals, works, drains, f64_product = gap
+        for _, effects in steps:
+            name, traits = effects.instruction.name, effects.traits
+            states += self._states(effects)
+            if self._target.major == 9:
+                f64_product |= name.startswith("v_mfma_f64")
+                continue
+            transcendentals += bool(traits & Trait.TRANSCENDENTAL)
+            works |= bool(traits & (Trait.VALU | Trait.MATRIX)) and name != "v_nop"
+            drains |= bool(traits & (Trait.VMEM | Trait.DS))
+            if name == "s_waitcnt_depctr":
+                drains |= not DEPENDENCY_COUNTERS["depctr_va_vdst"].read(effects.instruction.fields["simm16"])
+        return Gap(states, transcendentals, works, drains, f64_product)
+
+    def _judge(
+        self, candidates: int, first_pc: int, gap: Gap, between: Sequence[Step], step: Step, states: int
+    ) -> Iterable[Finding]:
+        first, (pc, second) = self._effects[first_pc], step
+        while candidates:
+            number = candidates.bit_length() - 1
+            candidates ^= 1 << number
+            rule, shared = self._rules[number], 0
+            if states >= rule.states:
+                continue
+            if rule.first.registers and rule.second.registers:
+                shared = rule.second.registers(second)
+                shared = shared and shared & rule.first.registers(first)
+                if not shared:
+                    continue
+            if between:
+                gap, between = self._widened(gap, between), ()
+            needed = rule.exactly(first, second, gap) if rule.exactly else rule.states
+            if gap.states < needed:
+                yield Finding(
+                    "hazard", first_pc, pc, shared, bool(shared & second.writes and not shared & second.reads),
+                    rule=rule.title, needed=needed, missing=needed - gap.states, remedy=rule.remedy,
+                )  # fmt: skip
+
+    def scan(
+        self, carried: Iterable[Window], steps: Sequence[Step], opens: bool, findings: list[Finding]
+    ) -> list[Window]:
+        """The windows that are open after `steps`. They are those `carried` in, and if `opens` those of the steps."""
+        parts, unconditional = self._parts, self._parts.unconditional
+        # When each closes, its rules, its registers, its address, when it opened, and its gap before step `since`.
+        windows = []
+        for pc, gap in carried:
+            effects = self._effects[pc]
+            opened, _, reach, _ = self._part(effects)
+            windows.append((reach - gap.states, opened, effects.writes, effects.sources, pc, -gap.states, gap, 0))
+        clock = 0
+        for index, step in enumerate(steps):
+            pc, effects = step
+            instruction, _, reads, writes, sources, _ = effects
+            opened, closes, reach, states = parts.get(instruction.form) or parts.add(effects)
+            if closes:
+                for _, rules, written, read, first, start, gap, since in windows:
+                    if rules & closes and (
+                        written & reads or written & writes or read & writes or rules & closes & unconditional
+                    ):
+                        findings += self._judge(rules & closes, first, gap, steps[since:index], step, clock - start)
+            if states:
+                clock += self._states(effects) if instruction.name == "s_nop" else 1
+                windows = [window for window in windows if window[0] > clock]
+            if opened and opens:
+                windows.append((clock + reach, opened, writes, sources, pc, clock, _ADJACENT, index + 1))
+            elif not (windows or opens):
+                break
+        return [(window[4], self._widened(window[6], steps[window[7] :])) for window in windows]
+
+    def jump(self, carried: list[Window], step: Step) -> list[Window]:
+        """What is open at the destination of a jump.
+
+        A jump takes longer than any one instruction, and LLVM relies on that in two ways: it follows no hazard through
+        a call or return, and it counts an s_branch that stands after a conditional branch even if that one is taken.
+        """
+        pc, effects = step
+        if is_indirect(effects.instruction):
+            return []
+        following = self._effects.get(pc + effects.instruction.size)
+        if following and following.instruction.name == "s_branch" and effects.instruction.name != "s_branch":
+            return self.scan(carried, [(pc, following)], False, [])
+        return carried
