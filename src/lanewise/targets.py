@@ -70,6 +70,7 @@ FEATURES = {
     "sramecc": "with ECC on, as it is by default, a 16-bit load writes the whole register",
     "flushing_atomics": "global f32 atomic addition flushes subnormals",
     "known_fp8_conversion": "the overflow and NaN rules of conversions to 8-bit floats are established",
+    "late_transcendentals": "hardware does not hold back a VALU that reads a transcendental result too early",
     "e5m3": "CLAMP makes fp8 conversions use the unsigned E5M3 format",
     "clusters": "workgroups can form clusters",
     "wide_buffers": "buffer descriptors have a 57-bit base and a 45-bit size",
@@ -113,11 +114,13 @@ GFX950 = Target(
 )  # fmt: skip
 GFX1100 = Target(
     "gfx1100", 0x41, "gfx1100", "rdna3", 11, (32, 64), 64 * KIB, 96,
-    features=_features(_RDNA), products=("W7900", "RX7900XTX", "RX7900XT"), generic=(("gfx11-generic", 0x54),),
+    features=_features(f"{_RDNA} late_transcendentals"), products=("W7900", "RX7900XTX", "RX7900XT"),
+    generic=(("gfx11-generic", 0x54),),
 )  # fmt: skip
 GFX1151 = replace(
-    GFX1100, name="gfx1151", elf_machine=0x4A, isa="gfx1151", compute_units=40, products=("Strix Halo", "RDNA3.5")
-)
+    GFX1100, name="gfx1151", elf_machine=0x4A, isa="gfx1151", compute_units=40, products=("Strix Halo", "RDNA3.5"),
+    features=GFX1100.features - {"late_transcendentals"},
+)  # fmt: skip
 GFX1201 = Target(
     "gfx1201", 0x4E, "gfx1201", "rdna4", 12, (32, 64), 64 * KIB, 64,
     features=_features(f"{_RDNA} architected_ids known_fp8_conversion"), products=("R9700", "RX9070XT", "RX9070"),
