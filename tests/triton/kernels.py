@@ -305,6 +305,8 @@ def operands(dtype, m, n, k):
         a, b = (torch.randint(-128, 128, shape, dtype=dtype) for shape in ((m, k), (k, n)))
         return a, b, unwritten(m, n, dtype=torch.int32)
     a, b = (torch.randn(shape, dtype=torch.float64).to(dtype) for shape in ((m, k), (k, n)))
+    if dtype is torch.float16:  # gfx90a's matrix cores flush subnormal inputs
+        a, b = (each * (each.abs() >= torch.finfo(dtype).tiny) for each in (a, b))
     return a, b, unwritten(m, n, dtype=dtype if dtype is torch.float64 else torch.float32)
 
 
@@ -446,7 +448,7 @@ def descriptor_matmul_kernel(a, b, c, k):
 
 
 @case("descriptor_matmul")
-@case("descriptor_matmul_cluster", num_ctas=2, targets=("gfx1250",))
+@case("descriptor_matmul_cluster", num_ctas=2, num_stages=1, targets=("gfx1250",))
 def _descriptor_matmul(**options):
     matrices = operands(torch.float16, 100, 88, 136)
     descriptors = map(TensorDescriptor.from_tensor, matrices, ([64, 32], [32, 64], [64, 64]))
@@ -488,4 +490,4 @@ def _transpose():
     return compiled
 
 
-case("matmul_cluster", torch.float16, _ALIGNED, num_ctas=4, targets=("gfx1250",))(_matmul)
+case("matmul_cluster", torch.float16, _ALIGNED, num_ctas=4, num_stages=1, targets=("gfx1250",))(_matmul)

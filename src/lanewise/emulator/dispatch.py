@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lanewise.emulator.arguments import Arguments
 from lanewise.emulator.arrays import Span
 from lanewise.emulator.faults import describe_code, describe_wave, kernel_error
+from lanewise.emulator.memory import narrow
 from lanewise.emulator.memory.bounds import region_table
 from lanewise.emulator.program import Program
 from lanewise.emulator.progress import Progress
@@ -21,8 +22,10 @@ from lanewise.emulator.state import Activity, Launch, Status
 from lanewise.errors import KernelError
 
 _SLICE = 300_000  # fuel: a few milliseconds
-_SHORT_SLICE = 20_000  # before other threads are worth starting, and for a workgroup that seems to spin
-_PATIENCE = 500  # slices in which no workgroup ends or polls, after which more become resident anyway
+_FIRST_SLICE = 20_000  # before other threads are worth starting
+_SPIN_SLICE = 2_000
+# Rounds in which no workgroup ends, after which more are let in.
+_SPINNING_PATIENCE, _POLLING_PATIENCE, _PATIENCE = 16, 32, 512
 _MAX_RESIDENT_BYTES = 4 << 30
 
 
@@ -71,6 +74,14 @@ class Dispatch:
                 self._publish_regions()
                 self._widened = True
 
+    def _allow_first_guess(self, residence: Residence) -> bool:
+        dword = narrow.first_guess(self.program, residence.wave(residence.slot.cursor), self.spans)
+        if dword:
+            with self._lock:
+                self.spans = [*self.spans, dword]
+                self._publish_regions()
+        return dword is not None
+
     def _admit(self) -> Residence:
         try:
             residence = idle_residences(self.program, self.shape).pop()
@@ -92,6 +103,8 @@ class Dispatch:
                 self.program.link(residence.wave(residence.slot.cursor))
             elif status in (Status.GLOBAL_BOUNDS, Status.READ_ONLY) and not widened:
                 self._widen()
+            elif status == Status.GLOBAL_BOUNDS and self._allow_first_guess(residence):
+                pass
             elif status == Status.MESSAGE and hostcall:
                 hostcall.serve()
             elif status not in (Status.PAUSED, Status.ENDED):
@@ -116,20 +129,23 @@ class Dispatch:
     def _work(self, resident: list[Residence], after_slice: Callable[[], None]) -> None:
         """Run workgroups until there are none left.
 
-        One at a time is enough unless they wait for each other. So when none of those resident gets anywhere, as
-        many again are let in.
+        One at a time is enough unless they wait for each other, so more become resident only when none of those here
+        ends: quickly if they do nothing but poll, and otherwise slowly, as they may just be long.
         """
-        stalls, fuel = 0, _SLICE
+        stalls = 0
+        spinners: set[Residence] = set()
         seen: set[int] = set()
         while resident and not self._failure:
             progressed, activity = False, 0
             for residence in list(resident):
                 slot = residence.slot
                 finished, slot.activity = slot.finished, 0
-                if not self._run_slice(residence, fuel):
+                if not self._run_slice(residence, _SPIN_SLICE if residence in spinners else _SLICE):
                     resident.remove(residence)
                 progressed |= slot.finished != finished
                 activity |= slot.activity
+                only_polled = slot.finished == finished and slot.activity & ~Activity.READ == Activity.POLL
+                (spinners.add if only_polled else spinners.discard)(residence)
                 if stalls > 3 and stalls % 4 == 0 and not slot.activity:
                     self._check_livelock(residence, seen)
                 after_slice()
@@ -138,13 +154,12 @@ class Dispatch:
             stalls = 0 if progressed else stalls + 1
             if progressed or activity:
                 seen.clear()
-            polls = bool(stalls and activity & Activity.POLL)
-            fuel = _SHORT_SLICE if polls else _SLICE
-            if (polls and stalls >= 8) or stalls >= _PATIENCE:
+            spinning = spinners.issuperset(resident)
+            patience = _SPINNING_PATIENCE if spinning else _POLLING_PATIENCE if activity & Activity.POLL else _PATIENCE
+            if resident and stalls and stalls % patience == 0:
                 waiting = self.launch.count - self.launch.next_index
-                room = _MAX_RESIDENT_BYTES // resident[0].memory.size - len(self._residences) if resident else 0
-                resident += [self._admit() for _ in range(min(len(resident), waiting, room))]
-                stalls = 1
+                room = _MAX_RESIDENT_BYTES // resident[0].memory.size - len(self._residences)
+                resident += [self._admit() for _ in range(min(len(resident) if spinning else 1, waiting, room))]
 
     def _check_livelock(self, residence: Residence, seen: set[int]) -> None:
         """Waves that see nothing from outside and come back to the same state will never reach the others' barrier."""
@@ -184,7 +199,7 @@ class Dispatch:
 
     def run(self, threads: int) -> Report:
         first = self._admit()
-        if self._run_slice(first, _SHORT_SLICE):
+        if self._run_slice(first, _FIRST_SLICE):
             self._run_on_threads(first, threads)
         slots = [residence.slot for residence in self._residences]
         flags = list(self.program.approximate.items())

@@ -1,4 +1,4 @@
-"""C's `printf`, over arguments as a kernel sends them: each number in a word of 64 bits, each string padded to words."""
+"""C's `printf`, over arguments as a kernel sends them: a 64-bit word for a number, whole words for a string."""
 
 import math
 import re
@@ -38,19 +38,20 @@ def _integer_text(value: int, kind: str, flags: str, precision: int | None) -> t
     return f"0{kind}" if "#" in flags and kind in "xX" and value else "", digits
 
 
-def _hexadecimal(value: float, precision: int | None) -> str:
+def _hexadecimal(value: float, precision: int | None, keeps_point: bool) -> str:
     whole, fraction, exponent = re.split("[.p]", value.hex().removeprefix("0x"))
     if precision is None:
         fraction = fraction.rstrip("0")
     elif precision < len(fraction):
         rounded = f"{round(int(whole + fraction, 16) / 16 ** (len(fraction) - precision)):0{precision + 1}x}"
         whole, fraction = rounded[0], rounded[1:]
-    return f"{whole}.{fraction.ljust(precision or 0, '0')}".rstrip(".") + f"p{exponent}"
+    fraction = fraction.ljust(precision or 0, "0")
+    return f"{whole}{'.' if fraction or keeps_point else ''}{fraction}p{exponent}"
 
 
 def _float_text(value: float, kind: str, flags: str, precision: int | None) -> tuple[str, str]:
     if kind in "aA" and math.isfinite(value):
-        prefix, digits = "0x", _hexadecimal(abs(value), precision)
+        prefix, digits = "0x", _hexadecimal(abs(value), precision, "#" in flags)
     else:
         style = "f" if kind in "aA" else kind
         prefix, digits = "", f"%{'#' * ('#' in flags)}.{6 if precision is None else precision}{style}" % abs(value)

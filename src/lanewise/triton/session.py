@@ -31,6 +31,7 @@ def use(device: "Device", *, bequeath: bool = False) -> None:
         options = {"threads": device.threads, "check": sorted(device.checks)}
         options["max_instructions"] = device.max_instructions
         os.environ[_SETTINGS] = json.dumps({"target": device.target.name, **options})
+        os.environ["TRITON_DEFAULT_BACKEND"] = "lanewise"  # Triton's own AMD driver also believes what torch says
 
 
 def inherited_settings() -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from lanewise.emulator import state
 from lanewise.emulator.handler import EMITTERS, Handler
-from lanewise.emulator.memory import atomics, bounds, transfer
+from lanewise.emulator.memory import atomics, bounds, narrow, transfer
 from lanewise.emulator.memory.transfer import Width
-from lanewise.emulator.state import Activity
+from lanewise.emulator.state import Activity, Status
 from lanewise.llvm import Operand, Type, Value, constant_table, if_, u32, u64
 
 AccessKind = Literal["load", "store", "atomic"]
@@ -68,13 +68,25 @@ def zeros() -> Value:
 
 def check_global(h: Handler, lanes: Lanes, size: int, kind: AccessKind, mask: Value | None = None) -> Lanes:
     writes = kind != "load"
-    h.note(Activity.GLOBAL_ACCESS | Activity.POLL * (kind == "atomic" or (not writes and bool(h.field("coherent")))))
-    h.stop_unless_ok(
-        bounds.check_global(
-            h.pointer, lanes.base.to(u64), lanes.offsets, lanes.mask if mask is None else mask, size,
-            bounds.regions(h.wave, writes), int(bounds.bounds_status(writes)), type=lanes.type, wave_size=h.wave_size,
-        )
-    )  # fmt: skip
+    polls = h.has("vdst") and (kind == "atomic" or h.field("coherent"))
+    h.note(Activity.POLL if polls else Activity.WORK)
+    if polls:
+        h.spend(16)
+    base, table, mask = lanes.base.to(u64), bounds.regions(h.wave, writes), lanes.mask if mask is None else mask
+    shape = {"type": lanes.type, "wave_size": h.wave_size}
+
+    def check(mask: Value) -> Value:
+        failure = int(bounds.bounds_status(writes))
+        return bounds.check_global(h.pointer, base, lanes.offsets, mask, size, table, failure, **shape)
+
+    if operation := narrow.operation_of(h):
+        with if_(check(mask) != int(Status.OK), likely=False):
+            edge = narrow.harmless_lanes(
+                base, lanes.offsets, mask, h.vgpr("vdata"), table, operation=operation, **shape
+            )
+            h.stop_unless_ok(check(mask & ~edge))
+    else:
+        h.stop_unless_ok(check(mask))
     return lanes
 
 
