@@ -321,6 +321,8 @@ def _traits(found: Found, index: int, key: str, legal: dict[int, Line]) -> Probe
             traits.append("b16")
         else:
             traits.append("f32" if accepted("neg") else "b32")
+    elif "l" in kinds:
+        traits.append("v2f16")  # only these have literals and no inline constants
     if text.endswith(".l"):
         traits.append("half")
     if "odd" in offers and not accepted("odd"):

@@ -28,6 +28,7 @@ EXTRA_SEEDS = {
     "WMMA_SCALE16": [VGPR << 50, VGPR << 50 | OP_SEL_HI << 64],
     "TENSOR": [0x7C << 56 | 0x400001],
     "SOPP": [1, 0],
+    "SOPK": [0, 124 << 16],
     "SMEM": [0x10 << 32, 0],
     "VOPDX": [DUAL_MOV << 17 | INLINE_ZERO << 32 | 100 << 49],
     "VOPDY": [DUAL_MOV << 22 | INLINE_ZERO | 201 << 56],
