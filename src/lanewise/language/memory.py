@@ -39,7 +39,7 @@ class Access(NamedTuple):
     mask: Scalar
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     members: list[int]  # which of the accesses, in the order of their addresses
     byte: Scalar
     bit: Scalar  # within that byte
@@ -48,7 +48,7 @@ class _Run(NamedTuple):
     mask: Scalar
 
 
-def _runs(memory: Memory, width: int, accesses: Sequence[Access]) -> Iterator[_Run]:
+def runs(memory: Memory, width: int, accesses: Sequence[Access]) -> Iterator[Run]:
     offsets = [access.offset for access in accesses]
     offsets = memory.swizzle.apply(offsets) if memory.swizzle else offsets
     groups: dict[tuple[object, ...], dict[int, int]] = {}
@@ -71,7 +71,7 @@ def _runs(memory: Memory, width: int, accesses: Sequence[Access]) -> Iterator[_R
             else:
                 count, size = 1, width // 8
             byte, bit = _byte_and_bit(offset, width)
-            yield _Run([pending.pop(start + each) for each in range(count)], byte, bit, size, alignment, mask)
+            yield Run([pending.pop(start + each) for each in range(count)], byte, bit, size, alignment, mask)
 
 
 def _byte_and_bit(offset: Scalar, width: int) -> tuple[Scalar, Scalar]:
@@ -93,13 +93,24 @@ def _uses_buffer(memory: Memory, mask: Scalar) -> bool:
     return mask.constant is None and memory.is_compact and not memory.is_lds
 
 
-def _buffer_operands(memory: Memory, byte: Scalar, mask: Scalar) -> list[Value | int]:
+def buffer_offset(byte: Scalar, mask: Scalar) -> Scalar:
+    return where(mask, byte, _OUTSIDE_BUFFER)
+
+
+def load_buffer(memory: Memory, size: int, offset: Scalar, shift: Scalar | None = None) -> Value:
+    """`shift` is added to all lanes' offsets from an SGPR. It must not be negative."""
+    operands = _descriptor(memory), offset.value, 0 if shift is None else shift.value, 0
+    return intrinsic("amdgcn.raw.ptr.buffer.load", _carrier(size), *operands)
+
+
+def _descriptor(memory: Memory) -> Value:
     target = current().target
+    # Sizes differ, or LLVM would share one between descriptors and copy it in every turn of a loop.
+    number = current().scratch.setdefault(memory.name, len(current().scratch))
     # The last word of the descriptor: a 32-bit format, and from RDNA3 on the range check for raw buffers.
     flags = 0 if target.has("wide_buffers") else 0x27000 if target.major == 9 else 0x31027000
-    stride, size = llvm.const(llvm.i16, 0), llvm.const(llvm.i64, _BUFFER_BYTES)
-    descriptor = intrinsic("amdgcn.make.buffer.rsrc", llvm.pointer(8), memory.pointer, stride, size, flags)
-    return [descriptor, where(mask, byte, _OUTSIDE_BUFFER).value, 0, 0]
+    stride, size = llvm.const(llvm.i16, 0), llvm.const(llvm.i64, _BUFFER_BYTES - 2 * number)
+    return intrinsic("amdgcn.make.buffer.rsrc", llvm.pointer(8), memory.pointer, stride, size, flags)
 
 
 def _carrier(size: int) -> llvm.Type:
@@ -111,7 +122,7 @@ def _load(memory: Memory, byte: Scalar, size: int, alignment: int, mask: Scalar)
     if mask.constant is not None:
         return _pointer(memory, byte).load(type, alignment) if mask.constant else llvm.const(type, 0)
     if _uses_buffer(memory, mask):
-        return intrinsic("amdgcn.raw.ptr.buffer.load", type, *_buffer_operands(memory, byte, mask))
+        return load_buffer(memory, size, buffer_offset(byte, mask))
     with current().only_if(mask.value) as or_zero:
         loaded = _pointer(memory, byte).load(type, alignment)
     return or_zero(loaded)
@@ -120,7 +131,7 @@ def _load(memory: Memory, byte: Scalar, size: int, alignment: int, mask: Scalar)
 def read(memory: Memory, dtype: DType, width: int, accesses: Sequence[Access]) -> list[Scalar]:
     """One element for each access; all bits clear where its mask is false."""
     elements: dict[int, Scalar] = {}
-    for members, byte, bit, size, alignment, mask in _runs(memory, width, accesses):
+    for members, byte, bit, size, alignment, mask in runs(memory, width, accesses):
         differs = varies((byte, bit, mask, memory))
         if size:
             registers = _load(memory, byte, size, alignment, mask)
@@ -138,7 +149,7 @@ def _ends(byte: Scalar, bit: Scalar, width: int) -> tuple[Scalar, Scalar]:
 def write(memory: Memory, width: int, accesses: Sequence[Access], elements: Sequence[Scalar]) -> None:
     trace = current()
     trace.written.add(memory.name)
-    for members, byte, _, size, alignment, mask in _runs(memory, width, accesses):
+    for members, byte, _, size, alignment, mask in runs(memory, width, accesses):
         if not size:
             raise Error(
                 f"a lane can only store whole bytes of {memory.name}, whose elements are packed in {width} bits"
@@ -146,7 +157,9 @@ def write(memory: Memory, width: int, accesses: Sequence[Access], elements: Sequ
         registers = words.pack([elements[number] for number in members], width)
         data = registers if size >= 4 else registers.to(_carrier(size))
         if _uses_buffer(memory, mask):
-            intrinsic("amdgcn.raw.ptr.buffer.store", None, data, *_buffer_operands(memory, byte, mask))
+            intrinsic(
+                "amdgcn.raw.ptr.buffer.store", None, data, _descriptor(memory), buffer_offset(byte, mask).value, 0, 0
+            )
         elif mask.constant is None:
             with trace.only_if(mask.value):
                 _pointer(memory, byte).store(data, alignment)
@@ -163,7 +176,7 @@ def atomic(memory: Memory, operation: str, access: Access, operands: Sequence[Sc
     if order not in _ORDERS:
         raise Error(f"unknown order {order!r}; the orders are {', '.join(_ORDERS)}")
     trace.written.add(memory.name)
-    (run,) = _runs(memory, dtype.bits, [access])
+    (run,) = runs(memory, dtype.bits, [access])
     scope = f'syncscope("{"workgroup" if memory.is_lds else "agent"}") {_ORDERS[order]}'
     with trace.only_if(run.mask.value) as or_zero:
         pointer, values = _pointer(memory, run.byte), [operand.value for operand in operands]
@@ -180,5 +193,5 @@ def atomic(memory: Memory, operation: str, access: Access, operands: Sequence[Sc
 def prefetch(memory: Memory, width: int, accesses: Sequence[Access], level: int) -> None:
     """A hint, which only gfx12 has instructions for."""
     if current().target.major >= 12 and not memory.is_lds:
-        for run in _runs(memory, width, accesses):
+        for run in runs(memory, width, accesses):
             intrinsic("prefetch", None, _pointer(memory, where(run.mask, run.byte, 0)), 0, 4 - level, 1)

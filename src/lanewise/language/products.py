@@ -9,7 +9,7 @@ from lanewise.formats import MIXED_FORMATS, Format
 from lanewise.language import maths, words
 from lanewise.language.dtypes import DType, bf16, f16, find_dtype
 from lanewise.language.scalars import Scalar, as_scalar, varies
-from lanewise.language.trace import BY_LANE, intrinsic
+from lanewise.language.trace import BY_LANE, current, intrinsic
 from lanewise.llvm import Value
 from lanewise.matrix import COLUMN, ROW, Layout, MatrixInstruction
 from lanewise.matrix.layout import bits_of
@@ -119,6 +119,8 @@ def _arguments(inst: MatrixInstruction, a: Value, b: Value, c: Value, pieces: Pi
 def multiply_add(inst: Instruction, pieces: Pieces) -> list[Scalar]:
     """This lane's elements of D."""
     result = find_dtype(inst.d)
+    for registers in dict.fromkeys(x.registers for name in "AB" for x in pieces[name] if isinstance(x, words.Packed)):
+        current().sink(registers)
     if isinstance(inst, VectorFma):
         (total,) = pieces["C"]
         for x, y in zip(pieces["A"], pieces["B"], strict=True):

@@ -7,9 +7,10 @@ from typing import Any
 
 from lanewise.errors import Error
 from lanewise.language import machine
+from lanewise.language.cursors import Cursor, Origin, cursor
 from lanewise.language.dtypes import i32
 from lanewise.language.flow import loop
-from lanewise.language.fragments import Fragment, FragmentType
+from lanewise.language.fragments import FragmentType
 from lanewise.language.integers import Sum, lowest_bit
 from lanewise.language.interpreter import function
 from lanewise.language.layouts import Layout, with_item
@@ -101,7 +102,7 @@ class Stage:
     `origin(step)` gives the coordinates of the tile for each step, which must be the same in the whole workgroup.
     """
 
-    def __init__(self, source: Source, reader: FragmentType, origin: Callable[[Any], Sequence[Index]]) -> None:
+    def __init__(self, source: Source, reader: FragmentType, origin: Origin) -> None:
         shape, layout = reader.shape, reader.layout
         if not isinstance(source, Source) or source.ndim != 2 or len(shape) != 2:
             raise Error(f"staging takes a view and a fragment type with two axes each, not {source} and {reader}")
@@ -153,9 +154,9 @@ class Stage:
 
         return buffer
 
-    def fetch(self, step: Index) -> Fragment:
-        """Starts loading a step's tile into registers, with zeros past the edges."""
-        return self.carrier.load_checked(self.source, *self.origin(step))
+    def cursor(self, start: Index, stop: Index) -> Cursor:
+        """What loads the tiles into registers, for the steps from `start` to `stop`."""
+        return cursor(self.source, self.carrier, self.origin, start, stop)
 
 
 @function
@@ -167,7 +168,10 @@ def pipeline(start: Index, stop: Index, *stages: Stage, buffers: int = 1) -> Ite
     """
     assert buffers in (1, 2), f"a pipeline has 1 or 2 buffers, not {buffers!r}"
     places = [stage.allocate(buffers) for stage in stages]
-    fetched = tuple(stage.fetch(start) for stage in stages)
+    cursors = [stage.cursor(start, stop) for stage in stages]
+    inner_stop = min(each.inner_stop for each in cursors)
+    offsets = tuple(each.offsets for each in cursors)
+    fetched = tuple(each.fetch(each.offsets, start) for each in cursors)
     if buffers == 2:
         machine.barrier()  # an enclosing loop may have left readers in either buffer
     for step in loop(start, stop):
@@ -177,6 +181,7 @@ def pipeline(start: Index, stop: Index, *stages: Stage, buffers: int = 1) -> Ite
         for fragment, tile in zip(fetched, tiles, strict=True):
             fragment.store(tile)
         machine.barrier()
-        if step + 1 < stop:
-            fetched = tuple(stage.fetch(step + 1) for stage in stages)
+        if step + 1 >= inner_stop:
+            offsets = tuple(each.clipped(mine, step + 1) for each, mine in zip(cursors, offsets, strict=True))
+        fetched = tuple(each.fetch(mine, step + 1) for each, mine in zip(cursors, offsets, strict=True))
         yield (step, *tiles)

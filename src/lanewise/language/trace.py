@@ -1,5 +1,6 @@
 """The kernel that is being compiled: its IR so far, its LDS, and what is known about which lanes run what."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -77,6 +78,20 @@ class Trace(function.Function):
         """Leave a branch: only the first `count` known instructions still dominate."""
         while len(self.known) > count:
             self.known.popitem()
+
+    def sink(self, value: llvm.Value) -> None:
+        """If `value` is a load from LDS that nothing has used or overwritten yet, move it to here.
+
+        LLVM's scheduler hoists loads as far as registers allow, but seldom sinks them to avoid a spill.
+        """
+        for at in range(len(self.lines) - 1, -1, -1):
+            line = self.lines[at]
+            if line.startswith(f"{value.name} = load ") and "addrspace(3)" in line:
+                self.lines.append(self.lines.pop(at))
+            if line.startswith(("store ", "fence ")) or line.endswith(":") or "syncscope" in line:
+                return
+            if value.name in line and re.search(rf"{re.escape(value.name)}\b", line):
+                return
 
     def move_to(self, place: Place) -> None:
         if len(self.lines) > MAX_INSTRUCTIONS:

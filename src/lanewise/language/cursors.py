@@ -1,0 +1,87 @@
+"""Loading one tile after another, with as little address arithmetic in the loop as the source allows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanewise.language import memory, words
+from lanewise.language.dtypes import i32
+from lanewise.language.fragments import Fragment, FragmentType
+from lanewise.language.interpreter import function
+from lanewise.language.maths import maximum, minimum
+from lanewise.language.scalars import Index, Scalar, as_scalar, where
+from lanewise.language.trace import BY_LANE, current
+from lanewise.language.views import Source, View
+from lanewise.llvm import Value
+
+Origin = Callable[[Any], Sequence[Index]]
+Offsets = tuple[Scalar, ...]
+
+
+class Cursor:
+    """Works out every tile's addresses and masks anew. The loop carries `offsets`, which only a subclass needs."""
+
+    def __init__(self, source: Source, type: FragmentType, origin: Origin, stop: Index) -> None:
+        self.source, self.type, self.origin, self.stop = source, type, origin, stop
+        self.offsets: Offsets = ()
+        self.inner_stop = stop  # the first step at which they must be `clipped`
+
+    def clipped(self, offsets: Offsets, step: Index) -> Offsets:
+        return offsets
+
+    @function
+    def fetch(self, offsets: Offsets, step: Index) -> Fragment:
+        """Starts loading a step's tile into registers, with zeros past the edges. From `stop` on, loads nothing."""
+        if step < self.stop:
+            return self.type.load_checked(self.source, *self.origin(step))
+        return self.type.fill(Scalar(self.type.dtype, Value(self.type.dtype.type, "poison")))
+
+
+class _StraightCursor(Cursor):
+    """For tiles that follow each other along one axis of a plain view. Each lane keeps its buffer offsets, one scalar
+    register moves them all, and they change only where the tiles reach the far edge."""
+
+    def __init__(self, view: View, type: FragmentType, origin: Origin, start: Index, stop: Index, axis: int) -> None:
+        super().__init__(view, type, origin, stop)
+        first, self.size, self.distance = origin(start), view.shape[axis], type.shape[axis]
+        points = type.layout.points(first)
+        self.runs = list(memory.runs(view.memory, view.width, view.locate(points, checked=True)))
+        self.places = [as_scalar(points[run.members[0]][axis]) for run in self.runs]
+        self.offsets = tuple(memory.buffer_offset(run.byte, run.mask) for run in self.runs)
+        self.start, self.step_bytes = start, self.distance * view.strides[axis] * (view.width // 8)
+        self.inner_stop = minimum(start + (self.size - first[axis]) // self.distance, stop)
+        self.most_moves = maximum((self.size - 1 - first[axis]) // self.distance, 0)  # more could overflow the shift
+        _require_not_negative(first[axis])
+
+    def clipped(self, offsets: Offsets, step: Index) -> Offsets:
+        limit = where(step < self.stop, self.size - (step - self.start) * self.distance, 0)
+        # Constants go to the scalar side, so that the loop keeps one vector register for all of these.
+        masks = [place - place.sum.constant < limit - place.sum.constant for place in self.places]
+        return tuple(map(memory.buffer_offset, offsets, masks))
+
+    def fetch(self, offsets: Offsets, step: Index) -> Fragment:
+        view, elements = self.source, {}
+        shift = as_scalar(minimum(step - self.start, self.most_moves) * self.step_bytes, i32)
+        for run, offset in zip(self.runs, offsets, strict=True):
+            registers = memory.load_buffer(view.memory, run.size, offset, shift)
+            unpacked = words.unpack(registers, view.dtype, len(run.members), view.width, BY_LANE)
+            elements.update(zip(run.members, unpacked, strict=True))
+        return Fragment(self.type.layout, [elements[slot] for slot in range(len(elements))])
+
+
+@function
+def _require_not_negative(index: Index) -> None:
+    assert index >= 0, "a staged tile cannot start before its view does; stage a mapped view instead"
+
+
+def cursor(source: Source, type: FragmentType, origin: Origin, start: Index, stop: Index) -> Cursor:
+    if isinstance(source, View) and source.width >= 8 and source.memory.is_compact and not source.memory.is_lds:
+        roll_back, step = current().checkpoint(), Scalar(i32, Value(i32.type, "%probe"))
+        here, there = ([as_scalar(index).sum for index in source.point(origin(each))] for each in (step, step + 1))
+        roll_back()
+        moves = [
+            y.constant - x.constant if str(x.base) == str(y.base) else None for x, y in zip(here, there, strict=True)
+        ]
+        for axis, size in enumerate(type.shape):
+            if moves == [size * (each == axis) for each in range(len(moves))]:
+                return _StraightCursor(source, type, origin, start, stop, axis)
+    return Cursor(source, type, origin, stop)
