@@ -35,6 +35,11 @@ KERNEL last_goes_first(int* turn, int* order, int groups) {
     order[mine] = BID;
     __hip_atomic_store(turn, mine + 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
 }
+KERNEL long_and_atomic(const int* data, int* count, int* running, int* most) {
+    if (TID == 0) __atomic_fetch_max(most, __atomic_add_fetch(running, 1, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+    for (int i = 0, at = TID; i < 30000; i++) at = data[__atomic_fetch_add(count + at, 1, __ATOMIC_RELAXED) & 63];
+    if (TID == 0) __atomic_fetch_sub(running, 1, __ATOMIC_RELAXED);
+}
 KERNEL unwritten(unsigned* out) { __shared__ volatile unsigned tile[64]; out[TID] = tile[TID]; }
 """
 
@@ -128,9 +133,15 @@ def test_waves_that_have_ended_leave_the_barrier(module):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_workgroups_that_wait_for_later_ones_make_progress(threads):
-    turn, order = np.zeros(1, np.int32), np.zeros(40, np.int32)
-    load_hip(SOURCE, threads=threads)["last_goes_first"][40, 64](turn, order, 40)
-    assert list(order) == list(range(39, -1, -1))
+    turn, order = np.zeros(1, np.int32), np.zeros(100, np.int32)
+    load_hip(SOURCE, threads=threads)["last_goes_first"][100, 64](turn, order, 100)
+    assert list(order) == list(range(99, -1, -1))
+
+
+def test_busy_workgroups_are_not_mistaken_for_waiting_ones():
+    data, count, running, most = (np.zeros(64, np.int32) for _ in range(4))
+    load_hip(SOURCE, threads=1)["long_and_atomic"][8, 1](data, count, running, most)
+    assert (count[0], most[0]) == (8 * 30000, 1)
 
 
 def test_instruction_limit():

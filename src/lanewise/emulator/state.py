@@ -54,8 +54,9 @@ class Status(IntEnum):
 class Activity(IntFlag):
     """What a slot has done lately, to tell waiting from working."""
 
-    GLOBAL_ACCESS = 1
-    POLL = 2
+    READ = 1  # a plain scalar load, which even a waiting loop may have
+    POLL = 2  # a sleep, or an access that could be a look at what another workgroup has done
+    WORK = 4  # any other access to global memory
 
 
 class Barrier(ctypes.Structure):

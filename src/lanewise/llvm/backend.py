@@ -15,6 +15,7 @@ binding.initialize_all_asmprinters()
 
 # LLVM's global context is not thread-safe, and one compilation is many calls.
 lock = threading.RLock()
+_unloaded: list[bytes] = []
 
 
 def this_processor() -> tuple[str, str, frozenset[str]]:
@@ -61,8 +62,11 @@ def _engine() -> binding.ExecutionEngine:
 
 def load_objects(objects: Iterable[bytes]) -> None:
     with lock:
-        for data in objects:
-            _engine().add_object_file(binding.ObjectFileRef.from_data(data))
+        # An unresolved symbol aborts the process, so objects that Ctrl-C left out go in with the next lot.
+        _unloaded.extend(objects)
+        while _unloaded:
+            _engine().add_object_file(binding.ObjectFileRef.from_data(_unloaded[-1]))
+            _unloaded.pop()
         _engine().finalize_object()
 
 

@@ -54,7 +54,7 @@ def _locate(h: Handler, size: int, writes: bool, spare_bytes: int = 0) -> tuple[
     else:
         base, wanted = h.scalar("sbase", NUMBERS["u64"]), const(u64, size)
     address = base + offset & -unit
-    h.note(Activity.GLOBAL_ACCESS | Activity.POLL * bool(writes or h.field("coherent")))
+    h.note(Activity.POLL if h.field("coherent") else Activity.WORK if writes else Activity.READ)
     available = _bytes_from(bounds.regions(h.wave, writes), address)
     with if_(available + select(address & size - 1 == 0, const(u64, spare_bytes), 0) < wanted, likely=False):
         bounds.describe_fault(h.wave, address, wanted.to(u32), const(u32, -1))
