@@ -227,6 +227,19 @@ def test_rebinding_a_global_compiles_again(monkeypatch):
         assert out[0] == factor
 
 
+def test_changing_a_table_compiles_again():
+    settings, out = {"value": 1}, np.zeros(1, np.int32)
+
+    @lw.kernel
+    def store(out):
+        out[0] = settings["value"]
+
+    for value in (1, 2):
+        settings["value"] = value
+        store[1, 1](out)
+        assert out[0] == value
+
+
 def test_a_function_without_source_still_compiles_straight_code():
     namespace = {"kl": kl}
     exec("def fill(out):\n    out[kl.lane_id()] = 7\ndef bad(out):\n    if out[0]: pass", namespace)

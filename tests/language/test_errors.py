@@ -132,6 +132,13 @@ def changing_a_numpy_array(x):
         counts[0] += 1
 
 
+@refused("a set changes in a run-time loop or branch")
+def changing_a_set(x):
+    seen = set()
+    if x[0, 0] > 0:  # here
+        seen.add(1)
+
+
 @refused("kl.unrolled")
 def list_indexed_at_run_time(x):
     x[0, 0] = [1, 2][kl.lane_id()]  # here
@@ -211,6 +218,8 @@ def test_uniform_control_flow_is_accepted():
     x = np.zeros((64, 64), np.float32)
     kernel[1, 128](x)
     assert x.sum() == x[16:32, 16:32].sum() == 256
+    with pytest.raises(kl.CompileError, match="needs whole waves of 64, not 96 threads"):
+        kernel[1, 96](x)
 
 
 def test_bad_arguments_are_named():
@@ -236,7 +245,7 @@ def test_faults_name_the_line():
     @lw.kernel
     def overrun(x):
         assert x[0] == 0
-        x[kl.lane_id()] = 1
+        x[kl.lane_id() << 29] = 1
 
     first = overrun.__wrapped__.__code__.co_firstlineno
     for kind, line, x in (("trap", first + 2, np.ones(64)), ("bounds", first + 3, np.zeros(8))):

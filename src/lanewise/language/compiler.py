@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -17,7 +18,7 @@ from lanewise.language.memory import Memory
 from lanewise.language.resources import Resources, read_resources
 from lanewise.language.scalars import Index, Scalar
 from lanewise.language.signature import ArrayType, Constant, Specialization
-from lanewise.language.state import is_same
+from lanewise.language.state import Snapshot, same_entries
 from lanewise.language.trace import Host, Trace
 from lanewise.language.views import View
 from lanewise.llvm import Value, cache
@@ -28,6 +29,7 @@ _UNUSED = (
     "dispatch-ptr dispatch-id queue-ptr heap-ptr hostcall-ptr default-queue completion-action multigrid-sync-arg "
     "lds-kernel-id flat-scratch-init workitem-id-y workitem-id-z"
 )
+_lock = threading.RLock()  # syntax trees are rewritten in place on first use
 
 
 def _quoted(text: str) -> str:
@@ -48,7 +50,7 @@ class Compiled:
     grid: tuple[Host, ...] | None
     assertions: Sequence[tuple[Host, Place, str]]
     written: frozenset[str]
-    outer_values: Sequence[tuple[Callable[[], dict[str, Any]], dict[str, Any]]]
+    surroundings: "Surroundings"
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} compiled for {self.target}>"
@@ -103,14 +105,17 @@ class Compiled:
         except (ZeroDivisionError, ValueError) as error:
             raise Error(f"the grid or an assertion of kernel {self.name} cannot be computed: {error}") from error
 
+
+class Surroundings:
+    """The globals, enclosing variables and constant arguments that a kernel was compiled with."""
+
+    def __init__(self, readers: Iterable[Callable[[], dict[str, Any]]], constants: dict[str, Any]) -> None:
+        self._values = [(read, read()) for read in readers]
+        self._contents = Snapshot([constants, *(values for _, values in self._values)])
+
     @property
-    def is_stale(self) -> bool:
-        """Whether a global that the kernel read has since been bound to something else."""
-        for read, then in self.outer_values:
-            now = read()
-            if now.keys() != then.keys() or not all(is_same(now[name], then[name]) for name in then):
-                return True
-        return False
+    def have_changed(self) -> bool:
+        return not all(same_entries(read(), then) for read, then in self._values) or any(self._contents.changed())
 
 
 class _Arguments:
@@ -147,14 +152,14 @@ class _Arguments:
             for axis, stride in enumerate(array.strides)
         ]
         size = array.dtype.itemsize
-        memory = Memory(name, pointer, array.multiple * size, is_compact=array.is_compact)
+        memory = Memory(
+            name, pointer, array.multiple * size, is_compact=array.is_compact, number=len(self.declarations)
+        )
         return View(memory, array.dtype, 8 * size, tuple(shape), tuple(strides))
 
 
 def _line_table(trace: Trace, home: Place) -> list[str]:
     files = {file: 10 + 2 * at for at, file in enumerate(dict.fromkeys([home.file, *(f for f, _ in trace.lines_seen)]))}
-    first = max(files.values()) + 2
-    assert first <= min(trace.lines_seen.values())
     lines = [
         "!llvm.dbg.cu = !{!0}",
         "!llvm.module.flags = !{!1, !2}",
@@ -209,7 +214,7 @@ def compile_kernel(
     home = Place(code.co_filename, code.co_firstlineno)
     name = function.__name__ if function.__name__.isidentifier() else "kernel"
     trace, arguments = Trace(name, target, wave or target.wave_size, threads, home), _Arguments()
-    with trace.building():
+    with _lock, trace.building():
         values = {name: arguments.add(name, given) for name, given in parameters.items()}
         bound = inspect.BoundArguments(inspect.signature(function), values)
         try:
@@ -221,7 +226,8 @@ def compile_kernel(
         if result is not None:
             raise error_at(home, "a kernel cannot return or yield a value; store it in an array")
     trace.check_divergence()
+    constants = {name: given.value for name, given in parameters.items() if isinstance(given, Constant)}
     return Compiled(
         name, target, trace.wave_size, trace.threads, dict(parameters), _module(trace, arguments, home),
-        trace.grid, trace.assertions, frozenset(trace.written), trace.outer_values,
+        trace.grid, trace.assertions, frozenset(trace.written), Surroundings(trace.outer_values.values(), constants),
     )  # fmt: skip

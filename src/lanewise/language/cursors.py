@@ -59,7 +59,8 @@ class _StraightCursor(Cursor):
         return tuple(map(memory.buffer_offset, offsets, masks))
 
     def fetch(self, offsets: Offsets, step: Index) -> Fragment:
-        view, elements = self.source, {}
+        view = self.source
+        elements: dict[int, Scalar] = {}
         shift = as_scalar(minimum(step - self.start, self.most_moves) * self.step_bytes, i32)
         for run, offset in zip(self.runs, offsets, strict=True):
             registers = memory.load_buffer(view.memory, run.size, offset, shift)

@@ -44,9 +44,13 @@ class DType:
         """Bytes in an array, which gives even the narrowest formats one each."""
         return self.type.size
 
+    @cached_property
+    def _range(self) -> tuple[int, int]:
+        return 1 << self.bits - 1 if self.is_signed else 0, (1 << self.bits) - 1
+
     def wrap(self, number: int) -> int:
-        half = 1 << self.bits - 1 if self.is_signed else 0
-        return (number + half & (1 << self.bits) - 1) - half
+        half, mask = self._range
+        return (number + half & mask) - half
 
     def __call__(self, value: Any) -> Any:
         from lanewise.language.scalars import as_scalar

@@ -244,7 +244,7 @@ def function(definition: _Callable) -> _Callable:
         namespace, outer = Namespace(), _outer_values(python, source)
         namespace.update(outer | bound.arguments, __builtins__=_BUILTINS)
         if not source.is_library and not isinstance(python.__globals__, Namespace):
-            current().watch(functools.partial(_outer_values, python, source))
+            current().outer_values[python] = functools.partial(_outer_values, python, source)
         this = _Call(source, namespace)
         return this if inspect.isgeneratorfunction(python) else this.run()
 

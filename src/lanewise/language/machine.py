@@ -5,7 +5,7 @@ from typing import Any
 from lanewise import llvm, matrix
 from lanewise.errors import Error
 from lanewise.language import words
-from lanewise.language.dtypes import boolean, i32, u64
+from lanewise.language.dtypes import DType, boolean, i32, u64
 from lanewise.language.integers import Sum
 from lanewise.language.scalars import Index, Scalar, as_index, as_scalar, where
 from lanewise.language.trace import BY_LANE, current, intrinsic
@@ -25,14 +25,18 @@ def wave_size() -> int:
     return current().wave_size
 
 
+def _with_formats(query: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.format if isinstance(value, DType) else value for name, value in query.items()}
+
+
 def instruction(name: str | None = None, **query: Any) -> MatrixInstruction:
     """`lw.instruction` for the kernel's target and wave size."""
-    return matrix.instruction(target(), name, wave=wave_size(), **query)
+    return matrix.instruction(target(), name, wave=wave_size(), **_with_formats(query))
 
 
 def instructions(**query: Any) -> list[MatrixInstruction]:
     """`lw.instructions` for the kernel's target and wave size."""
-    return matrix.instructions(target(), wave=wave_size(), **query)
+    return matrix.instructions(target(), wave=wave_size(), **_with_formats(query))
 
 
 def workgroup_size() -> int:

@@ -32,6 +32,7 @@ class Memory:
     is_compact: bool = True  # whether 32-bit offsets reach all of it
     swizzle: Swizzle | None = None
     varies: int = 0
+    number: int = 0  # differs between the arguments
 
 
 class Access(NamedTuple):
@@ -105,11 +106,10 @@ def load_buffer(memory: Memory, size: int, offset: Scalar, shift: Scalar | None 
 
 def _descriptor(memory: Memory) -> Value:
     target = current().target
-    # Sizes differ, or LLVM would share one between descriptors and copy it in every turn of a loop.
-    number = current().scratch.setdefault(memory.name, len(current().scratch))
     # The last word of the descriptor: a 32-bit format, and from RDNA3 on the range check for raw buffers.
     flags = 0 if target.has("wide_buffers") else 0x27000 if target.major == 9 else 0x31027000
-    stride, size = llvm.const(llvm.i16, 0), llvm.const(llvm.i64, _BUFFER_BYTES - 2 * number)
+    # Sizes differ, or LLVM would share one between descriptors and copy it in every turn of a loop.
+    stride, size = llvm.const(llvm.i16, 0), llvm.const(llvm.i64, _BUFFER_BYTES - 2 * memory.number)
     return intrinsic("amdgcn.make.buffer.rsrc", llvm.pointer(8), memory.pointer, stride, size, flags)
 
 

@@ -1,9 +1,11 @@
 """Run-time numbers, of which each lane has its own, and the typing rules of their operators."""
 
-import numbers
 import operator
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NoReturn, Self
+
+import numpy as np
 
 from lanewise import llvm
 from lanewise.errors import Error
@@ -126,23 +128,18 @@ class Scalar(Arithmetic):
     def combine(name: str, left: Any, right: Any) -> Any:
         if not (is_number(left) and is_number(right)):
             return NotImplemented
-        dtype = common_type((left, right))
-        if dtype is not boolean or name not in _BITWISE:
-            dtype = computed_as(dtype)
-            if dtype is i32:  # a Python number that is too large for a narrow type may fit this one
-                dtype = common_type((left, right), at_least=i32)
-        if name == "truediv" and not dtype.is_float:
-            dtype = f64 if dtype.bits == 64 else f32
+        dtype = _operator_type(name, left, right)
         x, y = as_scalar(left, dtype), as_scalar(right, dtype)
         if dtype.is_float:
             if name not in ("add", "sub", "mul", "truediv", *_COMPARISONS):
                 raise Error(f"this operator takes integers, not {dtype}")
             return float_function(_PYTHON[name], x, y)
-        if name.endswith("shift") and (y.constant or 0) < 0:
+        if name in ("lshift", "rshift") and (y.constant or 0) < 0:
             raise Error("a shift count cannot be negative")
         result = integers.RULES[name](dtype, x.sum, y.sum)
         varies = 0 if result.base is None else x.varies | y.varies
-        return Scalar(boolean if name in _COMPARISONS else dtype, result, varies, on_host(_PYTHON[name], x, y))
+        host = x.host and y.host and on_host(_PYTHON[name], x, y)
+        return Scalar(boolean if name in _COMPARISONS else dtype, result, varies, host)
 
     def __bool__(self) -> bool:
         if self.constant is None:
@@ -171,11 +168,11 @@ Index = int | Scalar
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, Scalar | int | float | numbers.Real) or _is_numpy_scalar(value)
+    return isinstance(value, (Scalar, int, float)) or _is_numpy_scalar(value)
 
 
 def _is_numpy_scalar(value: object) -> bool:
-    return getattr(value, "shape", None) == () and hasattr(value, "item")
+    return isinstance(value, np.generic)
 
 
 def _python_number(value: Any) -> int | float:
@@ -201,9 +198,10 @@ def _promote(first: DType, second: DType) -> DType:
     return max(first, second, key=lambda dtype: (dtype.is_float, dtype.bits, not dtype.is_signed))
 
 
-def common_type(values: Iterable[Any], at_least: DType | None = None) -> DType:
+def common_type(values: Iterable[Any]) -> DType:
     """Floats win over integers, then wide over narrow, then unsigned. A Python number adapts if it can."""
-    dtype, literals = at_least, []
+    dtype: DType | None = None
+    literals = []
     for value in values:
         if isinstance(value, Scalar):
             dtype = value.dtype if dtype is None else _promote(dtype, value.dtype)
@@ -223,9 +221,28 @@ def common_type(values: Iterable[Any], at_least: DType | None = None) -> DType:
     return dtype
 
 
+def _operator_type(name: str, left: Any, right: Any) -> DType:
+    dtype = getattr(left, "dtype", None)
+    if dtype is not i32 or not (getattr(right, "dtype", None) is i32 or (type(right) is int and abs(right) < 1 << 31)):
+        dtype = common_type((left, right))
+        if dtype is not boolean or name not in _BITWISE:
+            dtype = computed_as(dtype)
+    if name == "truediv" and not dtype.is_float:
+        return f64 if dtype.bits == 64 else f32
+    return dtype
+
+
+@lru_cache(maxsize=4096)
+def _integer(number: int, dtype: DType) -> Scalar:
+    whole = int(bool(number)) if dtype is boolean else dtype.wrap(number)
+    return Scalar(dtype, integers.constant(whole), host=lambda arguments: whole)
+
+
 def as_scalar(value: Any, dtype: DType | None = None) -> Scalar:
     if isinstance(value, Scalar):
         return value if dtype is None or dtype is value.dtype else _converted(value, dtype)
+    if dtype is i32 and type(value) is int:
+        return _integer(value, dtype)
     number = _python_number(value)
     dtype = dtype or common_type([number])
     if dtype.is_coded and dtype.is_float and number == 0 and dtype.format.subnormals:
@@ -234,8 +251,7 @@ def as_scalar(value: Any, dtype: DType | None = None) -> Scalar:
         return _converted(as_scalar(number, f64 if isinstance(number, float) else i32), dtype)
     if dtype.is_float:
         return Scalar(dtype, llvm.const(dtype.type, number), host=lambda arguments: number)
-    whole = int(bool(number)) if dtype is boolean else dtype.wrap(int(number))
-    return Scalar(dtype, integers.constant(whole), host=lambda arguments: whole)
+    return _integer(int(number), dtype)
 
 
 def as_index(value: Any, what: str = "an index") -> Index:

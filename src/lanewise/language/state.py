@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from lanewise.errors import Error
 from lanewise.language import words
 from lanewise.language.dtypes import DType
@@ -21,6 +23,7 @@ from lanewise.llvm import Value
 MISSING = object()
 _OBJECT_DEPTH = 3  # a logger or a model in scope must not make every branch slow
 _SMALL_ARRAY_BYTES = 1 << 16
+_UNCHANGING = tuple(f"lanewise.{name}" for name in ("language", "matrix", "formats", "targets", "runtime", "emulator"))
 _LEAVES = (Scalar, Fragment, int, float, str, type(None), ModuleType, type, DType)
 
 Leaf = tuple[Value, int]  # with what it varies by
@@ -49,20 +52,24 @@ def _contents(value: Any, depth: int) -> dict[Any, Any] | None:
             return {}
     if isinstance(value, set):
         return {"members": frozenset(value)}
-    if isinstance(value, bytearray) or hasattr(value, "__array_interface__"):
-        return {"bytes": bytes(value.tobytes()) if 0 < getattr(value, "nbytes", 0) <= _SMALL_ARRAY_BYTES else None}
-    if depth < _OBJECT_DEPTH and hasattr(value, "__dict__") and not _is_ours(value):
+    if isinstance(value, bytearray | np.ndarray):
+        array = np.asarray(value)
+        return {"bytes": array.tobytes() if array.nbytes <= _SMALL_ARRAY_BYTES else None}
+    if depth < _OBJECT_DEPTH and hasattr(value, "__dict__") and not type(value).__module__.startswith(_UNCHANGING):
         return dict(vars(value))
     return None
 
 
-def _is_ours(value: Any) -> bool:
-    """The language's own objects never change."""
-    return type(value).__module__.startswith(("lanewise.language", "lanewise.matrix", "lanewise.formats"))
+def same_entries(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return first.keys() == second.keys() and all(is_same(value, second[key]) for key, value in first.items())
+
+
+def _cannot_change(container: Any, reason: str) -> Error:
+    return Error(f"a {type(container).__name__} changes in a run-time loop or branch, but {reason}")
 
 
 class Snapshot:
-    def __init__(self, namespaces: Iterable[Namespace]) -> None:
+    def __init__(self, namespaces: Iterable[dict[str, Any]]) -> None:
         self.containers: dict[int, Any] = {}
         self.contents: dict[int, dict[Any, Any]] = {}
         self.references: Counter[int] = Counter()
@@ -93,15 +100,22 @@ class Snapshot:
     def __getitem__(self, cell: Cell) -> Any:
         return self.contents[cell[0]].get(cell[1], MISSING)
 
-    def restore(self) -> None:
+    def changed(self) -> Iterator[tuple[Any, dict[Any, Any]]]:
+        """The containers that no longer hold what they did, each with what it held."""
         for identity, container in self.containers.items():
-            contents = self.contents[identity]
+            then = self.contents[identity]
+            if not same_entries(then, _contents(container, 0) or {}):
+                yield container, then
+
+    def restore(self) -> None:
+        for container, contents in self.changed():
             if isinstance(container, list):
                 container[:] = contents.values()
-            elif isinstance(container, CellType):
-                for value in contents.values():
-                    container.cell_contents = value
-            elif isinstance(container, dict) or hasattr(container, "__dict__"):
+            elif isinstance(container, CellType) and contents:
+                container.cell_contents = contents["cell_contents"]
+            elif isinstance(container, CellType | set | bytearray | np.ndarray):
+                raise _cannot_change(container, "only lists, dicts and objects can be carried")
+            else:
                 entries = container if isinstance(container, dict) else vars(container)
                 entries.clear()
                 entries.update(contents)
@@ -210,7 +224,11 @@ def is_same(first: Any, second: Any) -> bool:
     kind = type(first)
     if first is second or kind is not type(second):
         return first is second
-    return kind in (int, float, str, bytes, frozenset, range) and first == second and str(first) == str(second)
+    return (
+        kind in (int, float, str, bytes, frozenset, range)
+        and first == second
+        and (kind is not float or str(first) == str(second))
+    )
 
 
 def _summary(value: Any) -> str:
@@ -266,5 +284,5 @@ def cell_form(cell: Cell, snapshots: Sequence[Snapshot], may_change: bool = Fals
     if isinstance(form, Conflict) and not isinstance(container, Namespace):
         grows = any(value is MISSING for value, _ in examples)
         reason = "its size or keys must be fixed at compile time" if grows else form.reason
-        raise Error(f"a {type(container).__name__} changes in a run-time loop or branch, but {reason}")
+        raise _cannot_change(container, reason)
     return form

@@ -206,7 +206,7 @@ class Tiling:
     ) -> Fragment:
         """A B + C, in ascending K. An operand is a fragment in any layout, or a view to load it from."""
         inst, (m, n, k) = self.instruction, self.counts
-        current().require_whole_wave("mad")
+        current().require_whole_wave("multiplying fragments")
         a_type, b_type = self.operand_types(*(each.type if isinstance(each, Fragment) else None for each in (a, b)))
         by_row, by_column = {"A": self._pieces("a", a_type, a)}, {"B": self._pieces("b", b_type, b)}
         for name, given in (("index", index), ("scale_a", scale_a), ("scale_b", scale_b)):

@@ -47,7 +47,7 @@ class Trace(function.Function):
         self._threads = threads
         self.grid: tuple[Host, ...] | None = None
         self.assertions: list[tuple[Host, Place, str]] = []
-        self.outer_values: list[tuple[Callable[[], dict[str, Any]], dict[str, Any]]] = []
+        self.outer_values: dict[object, Callable[[], dict[str, Any]]] = {}  # how to read each function's globals
         self.written: set[str] = set()  # the array arguments that the kernel may write
         self.lds: list[tuple[str, int]] = []
         self.scratch: dict[Hashable, Any] = {}
@@ -97,11 +97,7 @@ class Trace(function.Function):
         if len(self.lines) > MAX_INSTRUCTIONS:
             raise Error(f"the kernel has grown past {MAX_INSTRUCTIONS:,} operations; use smaller tiles, or kl.loop")
         self.place = place
-        self.suffix = f", !dbg !{self.lines_seen.setdefault(place[:2], 100 + len(self.lines_seen))}"
-
-    def watch(self, read: Callable[[], dict[str, Any]]) -> None:
-        """Note the globals that a function reads, so that the kernel is compiled again if one is rebound."""
-        self.outer_values.append((read, read()))
+        self.suffix = f", !dbg !{self.lines_seen.setdefault(place[:2], 1000 + len(self.lines_seen))}"
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back everything emitted from now on."""
@@ -175,6 +171,8 @@ class Trace(function.Function):
             before = varying
             varying |= sum(bit for bit, mask in self._dependencies.items() if mask & varying)
         for control, what, place in self._whole_wave:
+            if "fragment" in what and self.threads % self.wave_size:
+                raise error_at(place, f"{what} needs whole waves of {self.wave_size}, not {self.threads} threads")
             if control & varying:
                 raise error_at(
                     place,

@@ -148,6 +148,9 @@ class View(Source):
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) > self.ndim:
             raise Error(f"this view of {self.memory.name} has {self.ndim} axes, and got {len(parts)} indices")
+        is_element = len(parts) == self.ndim and not any(isinstance(part, slice) for part in parts)
+        if is_element and self.memory.is_compact and not self.memory.is_lds:  # a wild index must not wrap back inside
+            return replace(self, memory=replace(self.memory, is_compact=False))._selected(key)
         origin: Any = self.origin
         shape, strides = [], []
         for axis, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):

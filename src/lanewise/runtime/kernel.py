@@ -94,7 +94,7 @@ class Kernel:
         }
         key = (target, wave or target.wave_size, threads, *types.values())
         compiled = self._compiled.get(key)
-        if compiled is None or compiled.is_stale:
+        if compiled is None or compiled.surroundings.have_changed:
             if len(self._compiled) >= _MOST_KEPT:
                 self._compiled.clear()
             compiled = self._compiled[key] = compile_kernel(self.function, types, target, wave, threads)
