@@ -68,10 +68,12 @@ FEATURES = {
     "fnuz": "fp8 and bf8 are the FNUZ formats, not OCP's",
     "architected_ids": "workgroup and wave ids arrive in TTMP registers",
     "sramecc": "with ECC on, as it is by default, a 16-bit load writes the whole register",
+    "unchecked_soffset": "a raw buffer's range check leaves out the scalar offset",
     "flushing_atomics": "global f32 atomic addition flushes subnormals",
     "known_fp8_conversion": "the overflow and NaN rules of conversions to 8-bit floats are established",
     "late_transcendentals": "hardware does not hold back a VALU that reads a transcendental result too early",
     "e5m3": "CLAMP makes fp8 conversions use the unsigned E5M3 format",
+    "split_tf32": "AMD's libraries compute TF32 as three bf16 products",
     "clusters": "workgroups can form clusters",
     "wide_buffers": "buffer descriptors have a 57-bit base and a 45-bit size",
     "global_scratch": "a flat pointer to scratch holds its lane's number",
@@ -96,7 +98,7 @@ GFX908 = Target(
     64 * KIB,
     120,
     256,
-    _features("agprs sramecc flushing_atomics"),
+    _features("agprs sramecc flushing_atomics unchecked_soffset"),
     ("MI100",),
 )
 GFX90A = Target(
@@ -110,7 +112,8 @@ GFX942 = Target(
 )  # fmt: skip
 GFX950 = Target(
     "gfx950", 0x4F, "gfx950", "cdna4", 9, (64,), 160 * KIB, 256,
-    features=_features(f"{_CDNA2} architected_scratch"), products=("MI350", "MI350X", "MI355X"), generic=_GFX9_4,
+    features=_features(f"{_CDNA2} architected_scratch split_tf32"), products=("MI350", "MI350X", "MI355X"),
+    generic=_GFX9_4,
 )  # fmt: skip
 GFX1100 = Target(
     "gfx1100", 0x41, "gfx1100", "rdna3", 11, (32, 64), 64 * KIB, 96,
@@ -129,7 +132,7 @@ GFX1201 = Target(
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
     features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch")
-    | _features("e5m3"),
+    | _features("split_tf32 e5m3"),
     products=("MI450", "MI455X"),
 )  # fmt: skip
 

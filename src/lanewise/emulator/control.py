@@ -6,7 +6,7 @@ from lanewise.emulator import mode
 from lanewise.emulator.handler import INERT, Handler, Site, handles
 from lanewise.emulator.numbers import NUMBERS
 from lanewise.emulator.state import Activity, Status
-from lanewise.llvm import Operand, Value, call, const, i32, if_, minimum, select, u32, u64
+from lanewise.llvm import Operand, Value, call, concatenate, const, i32, if_, intrinsic, minimum, select, u32, u64
 from lanewise.llvm.function import current
 
 INERT.update(
@@ -108,6 +108,44 @@ def set_pc(h: Handler) -> None:
 @handles("s_add_pc_i64")
 def add_pc(h: Handler) -> None:
     _jump_to_address(h, _return_address(h) + h.scalar("src0", NUMBERS["i64"]))
+
+
+_STACK_DEPTH = 29  # MODE's top three bits count the entries of the branch stack: EXEC and a PC each, from s0 up
+
+
+def _top_of_stack(h: Handler) -> Value:
+    return h.wave.scalars + (h.wave.mode >> _STACK_DEPTH) * 16
+
+
+@handles("s_cbranch_i_fork s_cbranch_g_fork")
+def fork(h: Handler) -> None:
+    """The side with fewer lanes runs first, and the other waits on the stack."""
+    following, active = _return_address(h), h.exec
+    taken = active & h.lane_mask("src0" if h.has("src0") else "sdst")
+    target = h.scalar("src1", NUMBERS["u64"]) if h.has("src1") else _image_base(h) + h.pc(_displacement).to(u64)
+    splits = (taken != active) & (taken != 0)
+    jumps = select(splits, intrinsic("ctpop", taken) <= intrinsic("ctpop", active ^ taken), taken == active)
+    with if_(splits):
+        first = select(jumps, taken, active ^ taken)
+        _top_of_stack(h).store(concatenate([active ^ first, select(jumps, following, target)]))
+        h.write_lane_mask("exec", first)
+        h.wave.mode += 1 << _STACK_DEPTH
+    _jump_to_address(h, select(jumps, target, following))
+
+
+@handles("s_cbranch_join")
+def join(h: Handler) -> None:
+    with if_(h.scalar("src0") != h.wave.mode >> _STACK_DEPTH):
+        h.wave.mode -= 1 << _STACK_DEPTH
+        entry = _top_of_stack(h).load(u64[2])
+        h.write_lane_mask("exec", entry[0])
+        _jump_to_address(h, entry[1])
+
+
+@handles("s_alloc_vgpr")
+def allocate_registers(h: Handler) -> None:
+    """It fails, as no kernel descriptor can turn dynamic allocation on."""
+    h.write_scalar("scc", const(u32, 0))
 
 
 @handles("s_endpgm s_endpgm_saved s_endpgm_ordered_ps_done")

@@ -93,6 +93,34 @@ def permute_rows(h: Handler) -> None:
     write_vector(h, value)
 
 
+def _group_width(h: Handler, role: str) -> Value:
+    """Anything but a power of two that fits means the whole wave."""
+    width = h.scalar(role)
+    return select((intrinsic("ctpop", width) == 1) & (width < h.wave_size), width, h.wave_size)
+
+
+@handles("v_permlane_bcast_b32 v_permlane_up_b32 v_permlane_down_b32 v_permlane_xor_b32")
+def permute_in_groups(h: Handler) -> None:
+    """As CUDA's shuffles: a lane whose source is out of reach keeps its own value."""
+    lane, amount, last = _lanes(h), h.scalar("src1"), _group_width(h, "src2") - 1
+    if "bcast" in h.name:
+        picks = lane & ~last | amount & last
+    elif "xor" in h.name:
+        picks = select(lane ^ amount <= lane | last, lane ^ amount, lane)
+    elif "up" in h.name:
+        picks = select(amount <= lane & last, lane - amount, lane)
+    else:
+        picks = select(amount <= ~lane & last, lane + amount, lane)
+    write_vector(h, gathered(h, h.vector("src0"), picks))
+
+
+@handles("v_permlane_idx_gen_b32")
+def make_permute_address(h: Handler) -> None:
+    """The address with which ds_bpermute_b32 reads lane src0 of the lane's own group."""
+    last = _group_width(h, "src1") - 1
+    write_vector(h, (_lanes(h) & ~last | h.vector("src0") & last) * 4)
+
+
 @handles("v_permlane64_b32")
 def swap_halves(h: Handler) -> None:
     if h.wave_size == 64:

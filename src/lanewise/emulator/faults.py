@@ -1,5 +1,7 @@
 """Saying what went wrong in a kernel, and where."""
 
+import ctypes
+import re
 from collections.abc import Sequence
 
 from lanewise.emulator.arrays import Span
@@ -29,11 +31,19 @@ def describe_code(program: Program, pc: int) -> str:
     return f"`{text}` at {name}+{pc - start:#x}" + (f" ({line[0]}:{line[1]})" if line else "")
 
 
-def describe_wave(residence: Residence, index: int, clusters: Dimensions) -> str:
+def describe_wave(residence: Residence, index: int, clusters: Dimensions, cluster: int | None = None) -> str:
+    """A wave of the cluster (or lone workgroup) of that number in the grid; by default, of the resident one."""
+    cluster = residence.slot.index if cluster is None else cluster
     sizes = residence.shape.cluster
-    outer, inner = unflatten(residence.slot.index, clusters), unflatten(index // residence.waves_per_group, sizes)
+    outer, inner = unflatten(cluster, clusters), unflatten(index // residence.waves_per_group, sizes)
     workgroup = tuple(a * size + b for a, size, b in zip(outer, sizes, inner, strict=True))
     return f"workgroup {workgroup}, wave {index % residence.waves_per_group}"
+
+
+def describe_lanes(mask: int) -> str:
+    runs = [(found.start(), found.end() - 1) for found in re.finditer("1+", f"{mask:b}"[::-1])]
+    texts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    return f"lane{'s' * (mask.bit_count() > 1)} {', '.join(texts[:8])}{', ...' * (len(texts) > 8)}"
 
 
 def _global_cause(wave: Wave, writes: bool, spans: Sequence[Span]) -> str:
@@ -71,6 +81,8 @@ def _cause(status: Status, residence: Residence, wave: Wave, spans: Sequence[Spa
             return "illegal", "needs equal copies of A and of B in every group of 16 lanes, but they differ"
         case Status.REFUSED:
             return "illegal", f"cannot run: {residence.program.origins[wave.resume].refusal}"
+        case Status.ILLEGAL:
+            return "illegal", f"cannot run: {ctypes.string_at(wave.fault_address).decode()}"
         case Status.MESSAGE:
             return "illegal", "sends a message that no host service answers"
         case Status.DEADLOCK:

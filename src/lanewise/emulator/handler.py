@@ -6,7 +6,8 @@ the `Form`, so they cannot build in anything that differs between two instructio
 """
 
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from lanewise.llvm import (
     Variable,
     as_value,
     const,
+    constant_table,
     i64,
     if_,
     integer,
@@ -38,7 +40,7 @@ from lanewise.llvm import (
 )
 
 # Fields that go in the record, and fields that change nothing here. Every other field selects the handler.
-_PARAMETERS = frozenset(("offset", "offset0", "offset1", "simm16", "row_mask", "bank_mask", "write_mask"))
+_PARAMETERS = frozenset(("offset", "offset0", "offset1", "simm16", "row_mask", "bank_mask", "write_mask", "format"))
 _CACHE_POLICY = frozenset(("glc", "slc", "dlc", "sc0", "sc1", "nt", "scc", "th", "scope", "nv"))
 _COHERENT = ("glc", "dlc", "sc0", "sc1", "scope")
 IMPLICIT = {"exec": EXEC, "vcc": VCC, "m0": M0, "scc": state.SCC}
@@ -120,6 +122,7 @@ class Handler:
         self._parameters: list[Callable[[Site], int]] = []
         self._links: list[tuple[int, bool]] = []
         self._falls_through = self._approximate = False
+        self._acting: Value | None = None
 
     # The record
 
@@ -230,7 +233,14 @@ class Handler:
 
     @property
     def exec(self) -> Value:
-        return self.lane_mask("exec")
+        return self.lane_mask("exec") if self._acting is None else self._acting
+
+    @contextmanager
+    def acting_on(self, mask: Value) -> Iterator[None]:
+        """Emit code that takes `mask` for EXEC."""
+        outer, self._acting = self._acting, mask
+        yield
+        self._acting = outer
 
     def vector(self, role: str, dword: int = 0) -> Value:
         """One register of an operand, in all lanes."""
@@ -274,6 +284,11 @@ class Handler:
         """Return to the scheduler. By default the instruction runs again if the wave resumes."""
         self.wave.resume = self.record if resume is None else resume
         return_(status if isinstance(status, Value) else int(status))
+
+    def refuse(self, reason: str) -> None:
+        """Stop with KernelError("illegal"), for a cause that shows only at run time."""
+        self.wave.fault_address = constant_table(reason.encode() + b"\0").to(u64)
+        self.stop(Status.ILLEGAL)
 
     def stop_unless_ok(self, status: Value) -> None:
         with if_(status != int(Status.OK), likely=False):

@@ -1,23 +1,22 @@
 """From a decoded instruction to the steps that run it, each of which has a handler."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache, partial
 from importlib import import_module
 from typing import NamedTuple
 
 from lanewise.codeobject import Descriptor
-from lanewise.emulator import alu, barriers, control, crosslane, dpp, memory, state  # noqa: F401  (they register emitters)
+from lanewise.emulator import alu, barriers, control, crosslane, dpp, memory, refusals, state  # noqa: F401  (they register emitters)
 from lanewise.emulator.alu.expander import expand, host_rounding
 from lanewise.emulator.alu.operation import OPERATIONS
 from lanewise.emulator.handler import EMITTERS, INERT, Emitter, Form, Template, build
 from lanewise.emulator.mode import ROUNDINGS, Mode
 from lanewise.errors import Error
+from lanewise.isa.effects import msb_field
 from lanewise.isa.instruction import Instruction, Kind, Operand
 
 MATRIX_PREFIXES = ("v_mfma_", "v_smfmac_", "v_wmma_", "v_swmmac_")
 _SCALAR_CODES = 128
-# Which two bits of s_set_vgpr_msb extend each operand.
-_MSB_FIELDS = {"src0": 0, "vaddr": 0, "src1": 1, "vdata": 1, "src2": 2, "vdata1": 2, "vdst": 3}
 
 
 class Context(NamedTuple):
@@ -27,6 +26,7 @@ class Context(NamedTuple):
     vgpr_msb: int = 0
     indexed: bool = False  # s_set_gpr_idx_on
     careful: bool = False  # for one instruction: its quick handler gave up
+    path: tuple[frozenset[Hashable], ...] = ()  # the suspect loads in flight and the suspect hazards still open
 
     def after(self, instruction: Instruction) -> "Context":
         if instruction.name == "s_set_vgpr_msb":
@@ -56,8 +56,7 @@ class RegisterFile(NamedTuple):
             if kind > Kind.AGPR:
                 continue
             first = number + self.first_agpr * (kind is Kind.AGPR)
-            if vgpr_msb and role in _MSB_FIELDS:
-                field = 3 if role == "vdata" and instruction.encoding in ("MUBUF", "MTBUF") else _MSB_FIELDS[role]
+            if vgpr_msb and (field := msb_field(instruction, role)) is not None:
                 first += 256 * (vgpr_msb >> 2 * field & 3)
             if first + dwords > self.size:
                 raise Error(
@@ -126,9 +125,10 @@ def find_emitter(name: str) -> Emitter:
     if name.startswith(MATRIX_PREFIXES):
         emitter: Emitter = import_module("lanewise.emulator.mma").multiply  # most kernels need none of that code
         return emitter
-    raise Error("lanewise does not emulate this instruction")
+    raise Error(refusals.reason(name))
 
 
 @cache
 def template_for(form: Form) -> Template:
+    refusals.check(form)
     return build(form, find_emitter(form.name))

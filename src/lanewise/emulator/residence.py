@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.emulator import state
+from lanewise.emulator.observer import Observer
 from lanewise.emulator.program import Program
 from lanewise.emulator.state import Barrier, Slot, Wave, round_up
 from lanewise.isa.instruction import EXEC, TTMP
@@ -55,14 +56,17 @@ class Residence:
         lds = start + count * wave_pitch
         scratch = lds + groups * group_lds
         self._words(scratch, count * wave_scratch // 4).fill(state.POISON)
-        self.barriers = (Barrier * (groups + 1))(*[Barrier(initial_members=self.waves_per_group)] * groups)
+        named = (state.NAMED_BARRIERS + 1) * machine.target.has("clusters")
+        self.barriers = (Barrier * (groups + 1 + groups * named))(
+            *[Barrier(initial_members=self.waves_per_group)] * groups
+        )
         self.barriers[groups].initial_members = groups
         self.slot = slot = Slot(
             waves=start - state.INITIAL_WAVE,
             wave_pitch=wave_pitch,
             wave_count=count,
             barriers=ctypes.addressof(self.barriers),
-            barrier_count=groups + 1,
+            barrier_count=len(self.barriers),
             user_sgpr_count=min(descriptor["user_sgpr_count"], state.MAX_USER_SGPRS),
             id_vgprs=1
             if machine.target.has("packed_workitem_id")
@@ -85,9 +89,14 @@ class Residence:
             )
             wave.workgroup_barrier = ctypes.addressof(self.barriers[group])
             wave.cluster_barrier = ctypes.addressof(self.barriers[groups])
+            wave.named_barriers = wave.cluster_barrier + (1 + group * named) * ctypes.sizeof(Barrier)
             wave.index, wave.cluster_id = index % self.waves_per_group, groups > 1
             self._set_scalars(wave, group)
             self._set_work_item_ids(address + state.INITIAL_REGISTERS, wave.index)
+        self.attached = {observer: observer.attach(self) for observer in machine.observers}
+
+    def give_notes(self, observer: Observer, index: int, address: int) -> None:
+        Wave.from_address(ctypes.addressof(self.wave(index)) + state.INITIAL_WAVE).notes[observer.index] = address
 
     def _words(self, address: int, count: int) -> np.ndarray:
         offset = address - self.memory.ctypes.data

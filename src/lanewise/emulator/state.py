@@ -7,9 +7,12 @@ structure, then room for lane addresses, then spare vector registers, then its V
 import ctypes
 from ctypes import c_int64, c_uint8, c_uint32, c_uint64, c_void_p
 from enum import IntEnum, IntFlag
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise.targets import Target
+
+if TYPE_CHECKING:
+    from lanewise.emulator.observer import Observer
 
 # Scalar state beyond the 128 operand codes, kept with them so that one offset can name any of it.
 ZERO = 128  # 16 dwords that read as 0
@@ -18,6 +21,7 @@ SCC = 160
 WRITE_MASK = 162  # the lanes that a DPP instruction writes
 SCALARS = 164
 MAX_USER_SGPRS = 32
+NAMED_BARRIERS = 16  # of one workgroup, numbered from 1
 
 # Storage that was never written is a NaN in every float format of 16 bits or more, and a large integer.
 POISON = 0x7FF77FF7
@@ -28,6 +32,7 @@ PRIVATE_APERTURE = 0x20000000
 # The base of the scratch descriptor on targets that reach scratch through one. It is no host address.
 SCRATCH_DESCRIPTOR_BASE = 0xFFFF << 32
 
+MAX_OBSERVERS = 6  # the last two are the checks of waits and wait states
 MAX_APPROXIMATE = 512  # distinct mnemonics; more than any target has
 
 
@@ -49,6 +54,8 @@ class Status(IntEnum):
     SCRATCH_BOUNDS = 12
     MISALIGNED = 13
     UNEQUAL_COPIES = 14
+    ILLEGAL = 15  # `fault_address` points to the reason
+    OBSERVED = 30  # an observer wants its watch
 
 
 class Activity(IntFlag):
@@ -101,6 +108,9 @@ class Wave(ctypes.Structure):
         ("vgprs", c_uint32),
         ("workgroup_barrier", c_void_p),
         ("cluster_barrier", c_void_p),
+        ("named_barriers", c_void_p),
+        ("joined_barrier", c_void_p),
+        ("joined_phase", c_uint32),
         ("workgroup_phase", c_uint32),  # the last that this wave has waited out
         ("cluster_phase", c_uint32),
         ("blocked_at", c_void_p),
@@ -115,6 +125,8 @@ class Wave(ctypes.Structure):
         ("fault_address", c_uint64),
         ("fault_lane", c_uint32),
         ("fault_size", c_uint32),
+        ("observer", c_uint32),  # the index of the one that stopped the wave
+        ("notes", c_void_p * MAX_OBSERVERS),  # what each keeps about this wave
     )
 
 
@@ -166,6 +178,7 @@ class Machine(NamedTuple):
     target: Target
     wave_size: int
     ecc: bool  # with SRAM ECC, a 16-bit load writes the whole register
+    observers: "tuple[Observer, ...]" = ()
 
     @property
     def register_bytes(self) -> int:

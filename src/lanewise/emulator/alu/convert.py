@@ -1,5 +1,7 @@
 """Conversions between number formats."""
 
+from functools import partial
+
 from lanewise import formats
 from lanewise.arithmetic.conversion import narrow, widen
 from lanewise.emulator.alu.integers import pack
@@ -101,10 +103,17 @@ def rounded(op: Op, a: Value, format: formats.Format, random: Value | None = Non
     return narrow(a.splat(op.lanes), format, saturate=op.mode.saturates, random=random)
 
 
+def _stochastic_halves(format: formats.Format, op: Op, *sources: Value) -> Value:
+    """Which of the random bits count is not published. A lone result takes the top ones; a pair, a half each."""
+    op.approximate()
+    *values, random = sources
+    shares = [random << 16, random][-len(values) :]
+    return pack([rounded(op, a, format, share) for a, share in zip(values, shares, strict=True)], 16)
+
+
 for _format in (formats.F16, formats.BF16):
-    operation(f"v_cvt_sr_{_format}_f32", "u16 = f32 u32", keeps_half=True)(
-        lambda op, a, random, format=_format: rounded(op, a, format, random)
-    )
+    operation(f"v_cvt_sr_{_format}_f32", "u16 = f32 u32", keeps_half=True)(partial(_stochastic_halves, _format))
+    operation(f"v_cvt_sr_pk_{_format}_f32", "u32 = f32 f32 u32")(partial(_stochastic_halves, _format))
 
 # 8-bit floats
 
@@ -115,10 +124,10 @@ def _byte_format(op: Op, name: str) -> formats.Format:
     return formats.find_format(name, op.target)
 
 
-def _narrowed(op: Op, name: str, a: Value, random: Value | None = None) -> Value:
+def narrowed(op: Op, format: formats.Format, a: Value, random: Value | None = None) -> Value:
     if not op.target.has("known_fp8_conversion"):
         op.approximate()
-    return rounded(op, a, _byte_format(op, name), random)
+    return rounded(op, a, format, random)
 
 
 def _destination_byte(op: Op) -> int:
@@ -139,10 +148,12 @@ def _define_byte_float(name: str) -> None:
     operation(f"v_cvt_pk_f16_{name}", "u32 = u16")(lambda op, a: halves(op, widened(op, a, 0), widened(op, a, 1)))
     for signature, source in (("u16 = f32 f32", "f32"), ("u16 = src0:f16.l src0:f16.h", "f16")):
         operation(f"v_cvt_pk_{name}_{source}", signature, keeps_half=True)(
-            lambda op, *pair: pack([_narrowed(op, name, a) for a in pair], 8)
+            lambda op, *pair: pack([narrowed(op, _byte_format(op, name), a) for a in pair], 8)
         )
     operation(f"v_cvt_sr_{name}_{{t}}", "u32 = {t} u32 dst:u32", t="f16 f32")(
-        lambda op, a, random, old: insert(old, _narrowed(op, name, a, random), 8 * _destination_byte(op), 8)
+        lambda op, a, random, old: insert(
+            old, narrowed(op, _byte_format(op, name), a, random), 8 * _destination_byte(op), 8
+        )
     )
 
 

@@ -39,8 +39,8 @@ for _width in (16, 8, 4):
 
 
 def _float_dot(names: tuple[str, str, str], op: Op, a: Value, b: Value, c: Value) -> Value:
-    d_format, *factor_formats = (formats.find_format(name, op.target) for name in names)
-    width = factor_formats[0].bits
+    d_format, a_format, b_format = (formats.find_format(name, op.target) for name in names)
+    width = a_format.bits
 
     def codes(source: Value, index: int) -> list[Value]:
         parts = _elements(op, source, index, width)
@@ -50,10 +50,17 @@ def _float_dot(names: tuple[str, str, str], op: Op, a: Value, b: Value, c: Value
     sign = 1 << d_format.bits - 1
     c = c & sign - 1 if op.field("neg_hi") & 4 else c
     c = c ^ sign if op.field("neg_lo") & 4 else c
-    if not dot_is_exact(op.target, factor_formats[0]):
+    if not dot_is_exact(op.target, a_format):
         op.approximate()
     return dot(
-        op.target, *factor_formats, d_format, codes(a, 0), codes(b, 1), c.splat(op.lanes), fp16_ovfl=op.mode.saturates
+        op.target,
+        a_format,
+        b_format,
+        d_format,
+        codes(a, 0),
+        codes(b, 1),
+        c.splat(op.lanes),
+        fp16_ovfl=op.mode.saturates,
     )
 
 

@@ -299,7 +299,11 @@ def count_below_high(op: Op, mask: Value, addend: Value) -> Value:
     return intrinsic("ctpop", mask & select(op.lane < 32, 0, low_bits(op.lane & 31))) + addend
 
 
-operation("v_prng_b32", "u32 = u32")(lambda op, a: a << 1 ^ (a.signed >> 31) & 197)
+def next_random(state: Value) -> Value:
+    return state << 1 ^ (state.signed >> 31) & 197
+
+
+operation("v_prng_b32", "u32 = u32")(lambda op, a: next_random(a))
 
 # Packed bytes and differences
 

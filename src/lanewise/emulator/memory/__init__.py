@@ -1,5 +1,5 @@
 """Memory instructions. Each checks all its lanes before it touches anything, so one that faults can run again."""
 
-from lanewise.emulator.memory import buffer, flat, lds, scalar
+from lanewise.emulator.memory import buffer, copies, flat, formatted, lds, scalar, tensor, transposing
 
-__all__ = ["buffer", "flat", "lds", "scalar"]
+__all__ = ["buffer", "copies", "flat", "formatted", "lds", "scalar", "tensor", "transposing"]

@@ -8,6 +8,7 @@ from lanewise.emulator import state
 from lanewise.emulator.handler import EMITTERS, Handler
 from lanewise.emulator.memory import atomics, bounds, narrow, transfer
 from lanewise.emulator.memory.transfer import Width
+from lanewise.emulator.observer import Access, observing
 from lanewise.emulator.state import Activity, Status
 from lanewise.llvm import Operand, Type, Value, constant_table, if_, u32, u64
 
@@ -111,14 +112,18 @@ def _clear_out_of_range(h: Handler, lanes: Lanes, registers: Value, width: Width
 
 def read(h: Handler, lanes: Lanes, registers: Value, width: Width) -> None:
     width = width._replace(keeps_half=width.half is not None and not h.machine.ecc)
-    transfer.load(registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size)
+    with observing(h, Access(lanes, "load", width, result=registers)):
+        transfer.load(
+            registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size
+        )
     _clear_out_of_range(h, lanes, registers, width)
 
 
 def write(h: Handler, lanes: Lanes, registers: Value, width: Width) -> None:
-    transfer.store(
-        registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size
-    )
+    with observing(h, Access(lanes, "store", width, registers)):
+        transfer.store(
+            registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size
+        )
 
 
 def update(
@@ -126,23 +131,29 @@ def update(
 ) -> None:
     """An atomic operation, lane by lane. `result` gets the old values."""
     h.spend(h.wave_size)
+    seen = Access(lanes, "atomic", Width(operation.size), first, result, operation.name)
     result = h.spare(state.MERGE_SPARE) if result is None else result
     flushes = atomics.flushes(h, operation, lanes.space == "lds")
-    h.stop_unless_ok(
-        atomics.apply(
-            h.pointer, result, first, second, lanes.base, lanes.offsets, lanes.mask, operation=operation,
-            type=lanes.type, shared=lanes.space != "lds", flushes=flushes, wave_size=h.wave_size,
-        )
-    )  # fmt: skip
+    with observing(h, seen):
+        h.stop_unless_ok(
+            atomics.apply(
+                h.pointer, result, first, second, lanes.base, lanes.offsets, lanes.mask, operation=operation,
+                type=lanes.type, shared=lanes.space != "lds", flushes=flushes, wave_size=h.wave_size,
+            )
+        )  # fmt: skip
     _clear_out_of_range(h, lanes, result, Width(operation.size))
 
 
-def write_to_lds(h: Handler, registers: Value, width: Width) -> None:
-    """The second half of a direct-to-LDS load: each lane's data goes to M0 + offset + 4 or 16 bytes a lane."""
+def lanes_at_m0(h: Handler, width: Width) -> Lanes:
+    """Where a direct-to-LDS load puts each lane's data: at M0 + offset + 4 or 16 bytes a lane."""
     pitch = 4 if width.dwords == 1 else 16
     addresses = constant_table(b"".join((pitch * lane).to_bytes(4, "little") for lane in range(h.wave_size)))
     start = h.scalar("m0").field(0, 18) + h.immediate("offset")
-    write(h, in_window(h, "lds", addresses, start, 4 * width.dwords, h.exec), registers, Width(4 * width.dwords))
+    return in_window(h, "lds", addresses, start, 4 * width.dwords, h.exec)
+
+
+def write_to_lds(h: Handler, registers: Value, width: Width) -> None:
+    write(h, lanes_at_m0(h, width), registers, Width(4 * width.dwords))
 
 
 def load(locate: Locator, width: Width, h: Handler) -> None:

@@ -38,6 +38,13 @@ def _float_extreme(old: Value, data: Value, greater: bool) -> Value:
     return select(wins | (data == old) & ((data.signed < 0) ^ const(integer(1), greater)), data, old)
 
 
+def _arrive(old: Value, count: Value, _: Value) -> Value:
+    """An LDS barrier is 29 bits of arrivals to come, less one; a phase; and from bit 32 the count to restart at."""
+    left = old.to(u32) - count.to(u32)
+    left = select(left & 1 << 28 != 0, left >> 29 << 29 | old.field(32, 16).to(u32), left)
+    return old >> 32 << 32 | left.to(u64)
+
+
 # Each takes the old value and two operands, of which most use only the first.
 _MEANINGS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "swap": lambda old, data, _: data,
@@ -59,6 +66,7 @@ _MEANINGS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "condxchg": lambda old, data, _: select(
         data.bitcast(i32) < 0, data.bitcast(i32) & 0x7FFFFFFF, old.bitcast(i32)
     ).bitcast(u64),
+    "barrier_arrive": _arrive,
     "wrap": lambda old, data, addend: select(old >= data, old - data, old + addend),
 }
 _ALIASES = {

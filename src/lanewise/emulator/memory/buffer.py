@@ -7,7 +7,7 @@ no index or swizzle and no lane half in range, takes a quick path. Any other run
 from functools import partial
 
 from lanewise.emulator import state
-from lanewise.emulator.handler import EMITTERS, Handler
+from lanewise.emulator.handler import EMITTERS, Handler, handles
 from lanewise.emulator.lanes import chunk_lanes, chunks, copy_lanes, each_lane, to_mask
 from lanewise.emulator.memory import access
 from lanewise.emulator.memory.access import AccessKind, Lanes
@@ -34,30 +34,32 @@ from lanewise.targets import Target
 
 
 class Descriptor:
-    """The fields of a buffer resource, read from the four SGPRs at `address`."""
+    """The fields of a buffer resource, read from the four SGPRs at `address`. With no format, it is not bound."""
 
     def __init__(self, address: Value, target: Target) -> None:
         low, high = address.load(u64, 4), (address + 8).load(u64, 4)
         word3 = high >> 32
         if target.has("wide_buffers"):
             self.base, self.records = low.field(0, 57), low >> 57 | high.field(0, 38) << 7
-            self.stride, self.swizzled = word3.field(12, 14) << word3.field(26, 2) * 2, word3.field(28, 1) != 0
-            self.index_stride, self.adds_lane = const(u64, 32), const(boolean, 0)
-        else:
-            self.base, self.records, self.stride = low.field(0, 48), high.field(0, 32), low.field(48, 14)
-            self.swizzled = low >> (63 if target.major == 9 else 62) != 0
-            self.index_stride, self.adds_lane = 8 << word3.field(21, 2), word3.field(23, 1) != 0
-        self.element_size = const(u64, 4)
-        self.range_rule: Value | None = None
+            self.plain_stride, self.swizzled = word3.field(12, 14), word3.field(28, 1) != 0
+            self.stride = self.plain_stride << (0x5320 >> word3.field(26, 2) * 4 & 7)  # times 1, 4, 8 or 32
+            self.index_stride, self.adds_lane, self.element_size = const(u64, 32), const(boolean, 0), const(u64, 16)
+            self.range_rule = select(word3.field(29, 1) != 0, const(u64, _INDEX_AND_OFFSET), _RAW)
+            self.is_bound = const(boolean, 1)
+            return
+        self.base, self.records, self.plain_stride = low.field(0, 48), high.field(0, 32), low.field(48, 14)
+        self.index_stride, self.adds_lane = 8 << word3.field(21, 2), word3.field(23, 1) != 0
         if target.major == 9:
-            self.stride |= select(self.adds_lane, word3.field(15, 4) << 14, 0)
-        elif not target.has("wide_buffers"):
+            self.stride = self.plain_stride | select(self.adds_lane, word3.field(15, 4) << 14, 0)
+            self.swizzled, self.element_size, self.range_rule = low >> 63 != 0, const(u64, 4), const(u64, _RAW)
+            self.is_bound = self.adds_lane | (word3.field(15, 4) != 0)
+        else:
+            self.stride, self.swizzled, self.is_bound = self.plain_stride, low >> 62 != 0, word3.field(12, 6) != 0
             self.element_size, self.range_rule = select(low >> 62 == 3, const(u64, 16), 4), word3.field(28, 2)
 
     @property
     def is_raw(self) -> Value:
-        plain = ~(self.swizzled | self.adds_lane)
-        return plain if self.range_rule is None else plain & (self.range_rule == _RAW)
+        return ~(self.swizzled | self.adds_lane) & self.is_bound & (self.range_rule == _RAW)
 
 
 # OOB_SELECT on RDNA: what is compared with NUM_RECORDS.
@@ -89,7 +91,7 @@ def _place_raw(
 def _locate_quickly(h: Handler, size: int, kind: AccessKind) -> Lanes:
     descriptor, soffset = Descriptor(h.sgpr("srsrc"), h.target), _scalar_offset(h)
     addresses = h.vgpr("vaddr") if h.field("offen") else access.zeros()
-    room = intrinsic("usub.sat", descriptor.records, soffset)
+    room = intrinsic("usub.sat", descriptor.records, 0 if h.target.has("unchecked_soffset") else soffset)
     placed = _place_raw(h.pointer, addresses, h.immediate("offset"), room, size, h.exec, wave_size=h.wave_size)
     with if_(~(placed & descriptor.is_raw), likely=False):
         h.retry_carefully()
@@ -100,39 +102,50 @@ def _locate_quickly(h: Handler, size: int, kind: AccessKind) -> Lanes:
 @routine(None, ptr, ptr, ptr, ptr, u32, u64, u64, u64)
 def _place(
     pointer: Value, resource: Value, indices: Value, offsets: Value, addend: Value, soffset: Value, size: Value,
-    mask: Value, *, target: Target, indexed: bool,
+    mask: Value, *, target: Target, indexed: bool, formatted: bool,
 ) -> None:  # fmt: skip
     """Set each lane's address, and the lanes in range, for any descriptor."""
     descriptor, in_range = Descriptor(resource, target), Variable(mask)
-    records, stride = descriptor.records, descriptor.stride
+    records, rule, adds_lane, swizzles = (
+        descriptor.records,
+        descriptor.range_rule,
+        descriptor.adds_lane,
+        descriptor.swizzled,
+    )
+    stride = descriptor.plain_stride if formatted else descriptor.stride
+    is_rdna = target.major > 9 and not target.has("wide_buffers")
+    if is_rdna:  # an index register replaces the lane's number, and there is no swizzle without one of them
+        adds_lane, swizzles = adds_lane & (not indexed), swizzles & (adds_lane | indexed)
     with each_lane(mask) as lane:
         offset = ((offsets + lane * 4).load(u32, 4) + addend).to(u64)
-        index = (indices + lane * 4).load(u32, 4).to(u64) + select(descriptor.adds_lane, lane, 0)
+        index = (indices + lane * 4).load(u32, 4).to(u64) + select(adds_lane, lane, 0)
         group, element = descriptor.index_stride, descriptor.element_size
-        swizzled = (index // group * stride + offset // element * element) * group + index % group * element
-        place = select(descriptor.swizzled, swizzled + offset % element, index * stride + offset)
-        (pointer + state.ADDRESSES + lane * 8).store(descriptor.base + soffset + place, 8)
-        by_index, by_offset = index < records, offset + soffset + size <= records
-        if (rule := descriptor.range_rule) is not None:
-            in_record = by_index & (offset + size <= stride)
-            inside = select(rule == _RAW, by_offset, select(rule == _INDEX, by_index, in_record))
+        inner, outer = (offset + soffset, 0) if target.has("wide_buffers") else (offset, soffset)
+        swizzled = (index // group * stride + inner // element * element) * group + index % group * element
+        place = select(swizzles, swizzled + inner % element, index * stride + inner) + outer
+        (pointer + state.ADDRESSES + lane * 8).store(descriptor.base + place, 8)
+        by_index, in_record = index < records, inner + size <= stride
+        by_offset = offset + size + (0 if target.has("unchecked_soffset") else soffset) <= records
+        if is_rdna:
+            by_record = select(swizzles & (stride != 0), by_index & in_record, by_offset)
+            inside = select(rule == _RAW, by_record, by_index & ((rule == _INDEX) | in_record))
             inside = select(rule == _NOTHING, records != 0, inside)
         elif target.has("wide_buffers"):
-            inside = place + soffset + size <= records
+            inside = swizzles | (place + size <= records) & ((rule == _RAW) | in_record)
         else:
-            inside = select(stride != 0, by_index, by_offset) if indexed else by_offset | descriptor.adds_lane
-        in_range.value &= ~((~inside).to(u64) << lane)
+            inside = select(stride != 0, by_index, by_offset) if indexed else by_offset | adds_lane
+        in_range.value &= ~((~(inside & descriptor.is_bound)).to(u64) << lane)
     Fields(Wave, pointer).in_range = in_range.value
 
 
-def locate_carefully(h: Handler, size: int, kind: AccessKind, addend: Operand = 0) -> Lanes:
+def locate_carefully(h: Handler, size: int, kind: AccessKind, addend: Operand = 0, formatted: bool = False) -> Lanes:
     """All of `size` is in range or none is."""
     indexed = bool(h.field("idxen"))
     indices = h.vgpr("vaddr") if indexed else access.zeros()
     offsets = h.vgpr("vaddr") + indexed * h.machine.register_bytes if h.field("offen") else access.zeros()
     _place(
         h.pointer, h.sgpr("srsrc"), indices, offsets, h.immediate("offset") + addend, _scalar_offset(h), size, h.exec,
-        target=h.target, indexed=indexed,
+        target=h.target, indexed=indexed, formatted=formatted,
     )  # fmt: skip
     return access.check_global(
         h, Lanes("global", const(ptr, 0), access.address_buffer(h), u64, h.wave.in_range), size, kind
@@ -172,6 +185,15 @@ def _transfer(kind: AccessKind, width: Width, h: Handler) -> None:
 
 def _locate_atomic(h: Handler, size: int, kind: AccessKind) -> Lanes:
     return (locate_carefully if h.field("careful") or h.field("idxen") else _locate_quickly)(h, size, kind)
+
+
+@handles("buffer_store_lds_dword")
+def store_from_lds(h: Handler) -> None:
+    """The reverse of a direct-to-LDS load."""
+    data = h.spare(state.MERGE_SPARE)
+    access.read(h, access.lanes_at_m0(h, Width(4)), data, Width(4))
+    access.write(h, locate_carefully(h, 4, "store"), data, Width(4))
+    h.approximate()
 
 
 access.define_family("buffer", _locate_atomic)

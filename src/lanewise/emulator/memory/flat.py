@@ -4,12 +4,14 @@ from functools import partial
 
 from lanewise.emulator import state
 from lanewise.emulator.handler import EMITTERS, Handler
-from lanewise.emulator.lanes import chunk_lanes, chunks, each_lane, join, to_mask
+from lanewise.emulator.lanes import chunk_lanes, chunks, copy_lanes, each_lane, join, to_mask
 from lanewise.emulator.memory import access
 from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
+from lanewise.errors import Error
 from lanewise.llvm import (
+    Operand,
     Type,
     Value,
     Variable,
@@ -36,9 +38,9 @@ def _add_addresses(out: Value, registers: Value, addend: Value, *, type: Type, s
         (out + first * 8).store(some.bitcast(type).to(u64) * scale + addend, 32)
 
 
-def _addresses(h: Handler, size: int) -> Lanes:
+def _addresses(h: Handler, size: int, further: Operand = 0) -> Lanes:
     """A 64-bit address in each lane, or a scalar base and a 32-bit offset."""
-    addend, type = h.immediate("offset", i64).unsigned, u64
+    addend, type = h.immediate("offset", i64).unsigned + further, u64
     if h.has("saddr"):
         addend, type = addend + h.scalar("saddr", NUMBERS["u64"]), i32 if h.target.has("wide_buffers") else u32
     if "addtid" in h.name:
@@ -52,17 +54,17 @@ def _addresses(h: Handler, size: int) -> Lanes:
     return Lanes("global", const(ptr, 0), out, u64, h.exec)
 
 
-def locate_global(h: Handler, size: int, kind: AccessKind) -> Lanes:
-    return access.check_global(h, _addresses(h, size), size, kind)
+def locate_global(h: Handler, size: int, kind: AccessKind, further: Operand = 0) -> Lanes:
+    return access.check_global(h, _addresses(h, size, further), size, kind)
 
 
-def locate_scratch(h: Handler, size: int, kind: AccessKind) -> Lanes:
+def locate_scratch(h: Handler, size: int, kind: AccessKind, further: Operand = 0) -> Lanes:
     addresses = h.vgpr("vaddr") if h.has("vaddr") else access.zeros()
     if h.field("scale_offset"):
         addresses = h.spare(state.CONSTANT_SPARE)
         addresses.store(h.vector("vaddr") * size, 64)
     addend = h.immediate("offset") + h.scalar("saddr") if h.has("saddr") else h.immediate("offset")
-    return access.in_window(h, "scratch", addresses, addend, size, h.exec)
+    return access.in_window(h, "scratch", addresses, addend + further, size, h.exec)
 
 
 @routine(u64, ptr, ptr, u32)
@@ -101,8 +103,36 @@ def locate_flat(h: Handler, size: int, kind: AccessKind) -> Lanes:
     return lanes
 
 
+def _block(kind: AccessKind, h: Handler) -> None:
+    """Up to 32 registers, chosen by the bits of M0. Those left out keep their places in memory."""
+    if h.field("scale_offset"):
+        raise Error("no source says what SCALE_OFFSET multiplies a block's offset by")
+    chosen, size, results = h.scalar("m0").to(u64), h.machine.register_bytes, h.spare(state.MERGE_SPARE)
+    with each_lane(chosen) as index:
+        if h.encoding == "GLOBAL":
+            lanes = locate_global(h, 4, kind, index * 4)
+        else:
+            lanes = locate_scratch(h, 4, kind, index.to(u32) * 4)
+        if kind == "load":
+            access.read(h, lanes, results + index * size, Width(4))
+        else:
+            access.write(h, lanes, h.vgpr("vdata") + index * size, Width(4))
+    if kind == "load":
+        with each_lane(chosen) as index:
+            copy_lanes(
+                h.vgpr("vdst") + index * size, results + index * size, h.exec, wave_size=h.wave_size, registers=1
+            )
+
+
 access.define_family("global", locate_global)
 access.define_family("scratch", locate_scratch)
 access.define_family("flat", locate_flat)
+for _prefix in ("global", "scratch"):
+    EMITTERS[f"{_prefix}_load_block"], EMITTERS[f"{_prefix}_store_block"] = (
+        partial(_block, "load"),
+        partial(_block, "store"),
+    )
+for _prefix in ("global", "flat"):  # the monitor would only end an s_monitor_sleep early
+    EMITTERS.update({f"{_prefix}_load_monitor_b{n}": EMITTERS[f"{_prefix}_load_b{n}"] for n in (32, 64, 128)})
 EMITTERS["global_load_addtid_b32"] = partial(access.load, locate_global, Width(4))
 EMITTERS["global_store_addtid_b32"] = partial(access.store, locate_global, Width(4))

@@ -9,13 +9,10 @@ from lanewise.emulator.memory import access, atomics
 from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
-from lanewise.errors import Error
-from lanewise.llvm import Value, const, if_, intrinsic, lane_numbers, u32, u64
+from lanewise.llvm import Value, const, if_, intrinsic, lane_numbers, select, u32, u64
 
 
 def _window(h: Handler, addresses: Value, addend: Value, size: int, second: bool = False) -> Lanes:
-    if h.field("gds"):
-        raise Error("lanewise has no global data share: no ROCm launch can allocate it")
     return access.in_window(h, "lds", addresses, addend, size, h.exec, access.address_buffer(h, second))
 
 
@@ -79,6 +76,36 @@ def count_lanes(h: Handler) -> None:
         old = counter.load(u32)
         counter.store(old + count if h.name == "ds_append" else old - count)
         write_vector(h, old.splat(h.wave_size))
+
+
+def arrive(h: Handler, lanes: Lanes) -> None:
+    """Each lane counts once at a barrier in LDS. Copies complete at once, so there are none to wait for."""
+    one = h.spare(state.CONSTANT_SPARE)
+    one.store(const(u32[h.wave_size], 1), 64)
+    access.update(h, lanes, atomics.BY_SUFFIX["barrier_arrive_b64"], None, one, one)
+
+
+EMITTERS["ds_atomic_async_barrier_arrive_b64"] = lambda h: arrive(h, locate(h, 8, "atomic"))
+EMITTERS["ds_atomic_barrier_arrive_rtn_b64"] = EMITTERS["ds_barrier_arrive_rtn_b64"]
+
+
+def _from_memory(operation: atomics.Atomic, h: Handler) -> None:
+    """The operand is in LDS too, a number of dwords away that the offset gives, or else the address's top bits."""
+    offset, address = h.immediate("offset"), h.vector("vaddr")
+    in_address = offset & 0x8000 != 0
+    target = select(in_address, address.field(0, 17), address)
+    distance = select(in_address, address.signed >> 17, offset.signed.field(0, 15))
+    addresses, data = h.spare(state.CONSTANT_SPARE), h.spare(state.CONSTANT_SPARE + 1)
+    addresses.store(target + distance * 4, 64)
+    access.read(h, _window(h, addresses, const(u32, 0), operation.size), data, Width(operation.size))
+    addresses.store(target, 64)
+    access.update(h, _window(h, addresses, const(u32, 0), operation.size), operation, None, data, data)
+    h.approximate()
+
+
+for _suffix, _operation in atomics.BY_SUFFIX.items():
+    _stem, _, _type = _suffix.rpartition("_")
+    EMITTERS[f"ds_{_stem.replace('swap', 'write')}_src2_{_type}"] = partial(_from_memory, _operation)
 
 
 @handles("ds_condxchg32_rtn_b64")

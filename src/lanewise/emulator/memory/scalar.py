@@ -1,5 +1,6 @@
 """SMEM instructions."""
 
+from contextlib import AbstractContextManager
 from functools import partial
 
 from lanewise.emulator import state
@@ -8,6 +9,7 @@ from lanewise.emulator.memory import access, atomics, bounds
 from lanewise.emulator.memory.buffer import Descriptor
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
+from lanewise.emulator.observer import Access, observing
 from lanewise.emulator.state import Activity
 from lanewise.llvm import (
     Value,
@@ -42,11 +44,11 @@ def _locate(h: Handler, size: int, writes: bool, spare_bytes: int = 0) -> tuple[
     """The address, and how many of the `size` bytes there take part: a buffer's range may leave fewer."""
     offset = h.immediate("offset", i64).unsigned
     if h.has("soffset"):
-        offset += h.scalar("soffset").to(u64) * (size if h.field("scale_offset") else 1)
+        offset += h.scalar("soffset").to(u64) * (size if h.field("scale_offset") else 64 if "scratch" in h.name else 1)
     unit = min(size, 4)
     if "_buffer_" in h.name:
         descriptor = Descriptor(h.sgpr("sbase"), h.target)
-        stride = 1 if h.target.has("wide_buffers") else maximum(descriptor.stride, 1)
+        stride = maximum(descriptor.plain_stride, 1)
         base, wanted = (
             descriptor.base,
             minimum(intrinsic("usub.sat", descriptor.records * stride, offset) & -unit, size),
@@ -62,13 +64,22 @@ def _locate(h: Handler, size: int, writes: bool, spare_bytes: int = 0) -> tuple[
     return address.to(ptr), minimum(wanted, available)
 
 
+def _observing(
+    h: Handler, kind: access.AccessKind, address: Value, size: Value, whole: int, operation: str = ""
+) -> AbstractContextManager[None]:
+    """Observers see one lane, unless the access is clipped."""
+    lanes = access.Lanes("global", address, access.zeros(), u32, (size == whole).to(u64))
+    return observing(h, Access(lanes, kind, Width(whole), operation=operation))
+
+
 def _load(width: Width, h: Handler) -> None:
     # LLVM widens an aligned load of a byte or two to a dword, and of three dwords to four. The surplus may lie past
     # the end of the array; it reads as zero here, and is never used.
     address, size = _locate(h, width.size, False, {4: 3, 16: 4}.get(width.size, 0))
     type = width.element[width.dwords]
     with if_(size == width.size, likely=True) as otherwise:
-        h.write_scalar("sdst", address.load(type).to(u32))
+        with _observing(h, "load", address, size, width.size):
+            h.write_scalar("sdst", address.load(type).to(u32))
         otherwise()
         h.write_scalar("sdst", const(u32[width.dwords], 0))
         copy_bytes(h.sgpr("sdst", state.SINK), address, size)
@@ -76,7 +87,8 @@ def _load(width: Width, h: Handler) -> None:
 
 def _store(width: Width, h: Handler) -> None:
     address, size = _locate(h, width.size, True)
-    copy_bytes(address, h.sgpr("sdata"), size)
+    with _observing(h, "store", address, size, width.size):
+        copy_bytes(address, h.sgpr("sdata"), size)
 
 
 def _atomic(operation: atomics.Atomic, h: Handler) -> None:
@@ -86,14 +98,15 @@ def _atomic(operation: atomics.Atomic, h: Handler) -> None:
     with if_(size == operation.size) as otherwise:
         h.wave.resume = h.record
         atomics.check_alignment(h.wave, address, operation.size, const(u32, -1))
-        old = operation.perform(address, first, second, shared=True)
+        with _observing(h, "atomic", address, size, operation.size, operation.name):
+            old = operation.perform(address, first, second, shared=True)
         if h.has("sdst"):
             h.write_scalar("sdst", old)
             otherwise()
             h.write_scalar("sdst", const(type, 0))
 
 
-for _prefix in ("s", "s_buffer"):
+for _prefix in ("s", "s_buffer", "s_scratch"):
     for _name, _width in _WIDTHS.items():
         EMITTERS[f"{_prefix}_load_{_name}"] = partial(_load, _width)
         EMITTERS[f"{_prefix}_store_{_name}"] = partial(_store, _width)

@@ -1,0 +1,168 @@
+"""The hook through which checks, the profiler and the debugger see a kernel run.
+
+Code is translated for one set of observers, which add steps of their own and emit code around memory accesses and
+barriers. So an observer that is off costs nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from lanewise.emulator.lanes import chunks, to_mask
+from lanewise.emulator.state import Status
+from lanewise.errors import KernelError
+from lanewise.isa.instruction import Instruction
+from lanewise.llvm import Value, Variable, const, if_, ptr, routine, u32, u64
+
+if TYPE_CHECKING:
+    from lanewise.emulator.dispatch import Dispatch
+    from lanewise.emulator.handler import Handler
+    from lanewise.emulator.lowering import Context
+    from lanewise.emulator.memory.access import AccessKind, Lanes, Space
+    from lanewise.emulator.memory.transfer import Width
+    from lanewise.emulator.program import Program
+    from lanewise.emulator.residence import Residence
+
+
+class Access(NamedTuple):
+    """A memory access that has passed the bounds check."""
+
+    lanes: "Lanes"
+    kind: "AccessKind"
+    width: "Width"
+    data: Value | None = None  # the vector registers that it stores, or combines with memory
+    result: Value | None = None  # those that it loads
+    operation: str = ""  # of an atomic
+
+
+class Position(NamedTuple):
+    """An instruction that is being translated."""
+
+    program: "Program"
+    pc: int
+    context: "Context"
+    instruction: Instruction  # as decoded
+
+
+class Watch:
+    """An observer's part in one launch."""
+
+    is_serial = False  # whether the launch must keep to one thread
+
+    def __init__(self, dispatch: "Dispatch") -> None:
+        self.dispatch = dispatch
+
+    def admit(self, residence: "Residence") -> None:
+        """The residence is about to take part."""
+
+    def serve(self, residence: "Residence") -> None:
+        """The observer's code has stopped the slot's running wave, which goes on unless this raises."""
+
+    def explain(self, error: KernelError) -> None:
+        """All threads have stopped after a fault. This may raise a better error."""
+
+    def finish(self) -> None:
+        """The launch has ended well."""
+
+
+class Observer:
+    """Equal observers must emit equal code: translations are shared between them."""
+
+    index: ClassVar[int]  # which of a wave's notes are its own
+
+    def prologue(self) -> list[Instruction]:
+        """Steps that each wave runs first."""
+        return []
+
+    def steps(self, position: Position, steps: list[Instruction]) -> list[Instruction]:
+        return steps
+
+    def before(self, h: "Handler", access: Access) -> None:
+        pass
+
+    def after(self, h: "Handler", access: Access) -> None:
+        pass
+
+    def rearranged(self, h: "Handler", target: Value, source: Value, move: Callable[[Value, Value], object]) -> None:
+        """`move(target, source)` has dealt out loaded registers to the lanes of `vdst`."""
+
+    def signals(self, h: "Handler", barrier: Value) -> None:
+        """The wave is about to arrive at a barrier."""
+
+    def passes(self, h: "Handler", barrier: Value) -> None:
+        """The wave has waited one out."""
+
+    def attach(self, residence: "Residence") -> Any:
+        """Give a new residence its notes. What this returns is kept as `residence.attached[self]`."""
+
+    def watch(self, dispatch: "Dispatch") -> Watch:
+        return Watch(dispatch)
+
+    @classmethod
+    def notes(cls, h: "Handler") -> Value:
+        return (h.wave.notes + cls.index * ptr.size).load(ptr, 8)
+
+    @classmethod
+    def interrupt(cls, h: "Handler", resume: Value | None = None) -> None:
+        """Stop the wave, for the watch to serve."""
+        h.wave.observer = cls.index
+        h.stop(Status.OBSERVED, resume)
+
+
+def step(name: str, **fields: int) -> Instruction:
+    return Instruction(name, "", 0, {}, fields)
+
+
+@contextmanager
+def observing(h: "Handler", access: Access) -> Iterator[None]:
+    """Goes around the code that makes an access."""
+    for observer in h.machine.observers:
+        observer.before(h, access)
+    yield
+    for observer in h.machine.observers:
+        observer.after(h, access)
+
+
+def by_space(h: "Handler", lanes: "Lanes", spaces: "Sequence[Space]") -> "Iterator[Lanes]":
+    """The part of an access in each of `spaces`. For a flat one, the loop's body is emitted under a test."""
+    if lanes.space != "flat":
+        yield from [lanes] * (lanes.space in spaces)
+    elif spaces:
+        wave, size = h.wave, h.wave_size
+        masks = {
+            "lds": _within(lanes.offsets, wave.lds, wave.lds_bytes, wave_size=size) & lanes.mask,
+            "scratch": _within(lanes.offsets, wave.scratch, wave.scratch_pitch * size, wave_size=size) & lanes.mask,
+        }
+        masks["global"] = lanes.mask & ~masks["lds"] & ~masks["scratch"]
+        for space in spaces:
+            with if_(masks[space] != 0):
+                yield lanes._replace(space=space, mask=masks[space])
+
+
+@routine(u64, ptr, ptr, u32)
+def _within(addresses: Value, start: Value, size: Value, *, wave_size: int) -> Value:
+    found = Variable(const(u64, 0))
+    with chunks(wave_size, 8) as first:
+        found.value |= to_mask((addresses + first * 8).load(u64[8]) - start.to(u64) < size.to(u64), first)
+    return found.value
+
+
+# Those that a `with` block has added to every launch, whatever the device's checks.
+added_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+def checking_observers(checks: frozenset[str]) -> tuple[Observer, ...]:
+    """`uninitialized` comes first: each of its steps must stand directly before the one that it follows marks through."""
+    import os
+
+    found: list[Observer] = []
+    if "uninitialized" in checks and "u" in os.environ.get("LW_DYNAMIC", ""):
+        from lanewise.emulator.checks.uninitialized import CHECK as UNINITIALIZED
+
+        found.append(UNINITIALIZED)
+    if "race" in checks and "r" in os.environ.get("LW_DYNAMIC", ""):
+        from lanewise.emulator.checks.races import CHECK as RACE
+
+        found.append(RACE)
+    return tuple(found)
