@@ -147,6 +147,13 @@ def test_tensor_iteration_and_barrier():
     assert lds[1024:1032].view(np.uint32).tolist() == [7 << 29 | 5, 5]
 
 
+@pytest.mark.parametrize(("word", "bit"), [(0, 0), (3, 31)])
+def test_a_tensor_descriptor_with_no_count_or_no_type_does_nothing(word, bit):
+    words = tensor_descriptor(np.ones((8, 64), np.uint8), (8, 64))[0].copy()
+    words[word] ^= 1 << bit
+    assert not with_lds(LOAD_TENSOR, np.zeros(LDS_BYTES, np.uint8), s={0: words}).any()
+
+
 def test_tensor_moves_are_checked():
     array = np.zeros((8, 64), np.uint8)
     for text, descriptor, given, message in [
@@ -237,7 +244,8 @@ def test_scaled_conversions_choose_bytes_and_halves():
     ("small", "select", "lanes", "bytes_"),
     [
         ("fp4", 0, 0, (0, 1)), ("fp4", 3, 16, (2, 3)), ("fp4", 5, 16, (0, 2)), ("fp4", 6, 0, (1, 3)),
-        ("fp8", 0, 0, (0, 0)), ("fp8", 2, 0, (2, 2)), ("fp8", 5, 16, (1, 1)), ("fp8", 8, 0, (0, 1)), ("fp8", 11, 16, (2, 3)),
+        ("fp8", 0, 0, (0, 0)), ("fp8", 2, 0, (2, 2)), ("fp8", 5, 16, (1, 1)),
+        ("fp8", 8, 0, (0, 1)), ("fp8", 11, 16, (2, 3)),
     ],
 )  # fmt: skip
 def test_scale_selection(small, select, lanes, bytes_):

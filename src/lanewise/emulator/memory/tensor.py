@@ -29,6 +29,7 @@ from lanewise.llvm import (
 )
 
 MAX_TILE_BYTES = 64 << 20  # 200 times the largest LDS: only repeated or clipped rows can come near it
+_TENSOR_TYPE = 2
 _UNITS = (16, 4, 1)  # bytes that a lane moves: the largest that every row and every gap is a multiple of
 
 
@@ -41,7 +42,9 @@ class _Tile:
                 return const(u64, 0)
             return (h.sgpr(f"group{group}") + low // 8).load(u64).field(low % 8, width)
 
-        self.enabled, self.wide_indices, self.gathers = bits(0, 0, 2) != 0, bits(0, 30, 1) != 0, bits(0, 31, 1) != 0
+        # aiter's attention turns its last prefetches off by clearing the type.
+        self.enabled = (bits(0, 0, 2) != 0) & (bits(0, 126, 2) == _TENSOR_TYPE)
+        self.wide_indices, self.gathers = bits(0, 30, 1) != 0, bits(0, 31, 1) != 0
         self.lds_address, self.address, self.log_size = bits(0, 32, 32), bits(0, 64, 57), bits(1, 16, 2)
         self.signals, self.barrier = bits(1, 18, 1) != 0, bits(1, 32, 16) << 3
         self.iterates, self.lds_step = (bits(1, 19, 1) != 0) & ~self.gathers, bits(2, 32, 32) << self.log_size
