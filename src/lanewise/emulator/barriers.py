@@ -83,6 +83,7 @@ def wait(h: Handler) -> None:
         wave.blocked_at, wave.blocked_phase = barrier, phase
         h.stop(Status.BLOCKED)
     waited.store(phase, 4)
+    wave.lds_history = 0
     for observer in h.machine.observers:
         observer.passes(h, barrier)
 

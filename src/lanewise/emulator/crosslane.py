@@ -159,36 +159,41 @@ def swap_16(h: Handler) -> None:
         _exchange(h, (h.vgpr(role), h.vector(role) & ~(0xFFFF << lows[role]) | halves[other] << lows[role]))
 
 
-def _relative_indices(h: Handler) -> tuple[Value, Value]:
+def relative_indices(h: Handler, name: str) -> tuple[Value, Value]:
     """How far M0 moves the source and the destination."""
     m0, zero = h.scalar("m0"), const(u32, 0)
-    if "_2_" in h.name or "swaprel" in h.name:
+    if "_2_" in name or "swaprel" in name:
         return m0.field(0, 10), m0.field(16, 10)
-    return zero if "reld" in h.name else m0, zero if "rels_" in h.name else m0
+    return zero if "reld" in name else m0, zero if "rels_" in name else m0
+
+
+def relative_vgpr(h: Handler, role: str, index: Value) -> Value:
+    return h.relative((h.vgpr(role).to(u64) - h.pointer.to(u64)).to(u32), index, role)
+
+
+def relative_sgpr(h: Handler, role: str, index: Value) -> Value:
+    """Beyond the ordinary registers, reads give s0 and writes are lost."""
+    offset = h.sgpr(role, state.SINK).to(u64) - h.pointer.to(u64)
+    inside = (index == 0) | (offset + index.to(u64) * 4 < 4 * VCC)
+    return h.pointer + select(inside, offset + index.to(u64) * 4, 4 * state.SINK * (role == "sdst"))
 
 
 @handles("v_movrels_b32 v_movreld_b32 v_movrelsd_b32 v_movrelsd_2_b32 v_swaprel_b32")
 def move_relative(h: Handler) -> None:
-    def moved(role: str, index: Value) -> Value:
-        return h.relative((h.vgpr(role).to(u64) - h.pointer.to(u64)).to(u32), index, role)
-
-    source_index, target_index = _relative_indices(h)
-    target, type = moved("vdst", target_index), u32[h.wave_size]
+    source_index, target_index = relative_indices(h, h.name)
+    target, type = relative_vgpr(h, "vdst", target_index), u32[h.wave_size]
     if h.name == "v_movreld_b32":
         _exchange(h, (target, h.vector("src0")))
         return
-    source = moved("src0", source_index)
+    source = relative_vgpr(h, "src0", source_index)
     _exchange(h, (target, source.load(type, 64)), *[(source, target.load(type, 64))] * (h.name == "v_swaprel_b32"))
 
 
 @handles("s_movrels_b32 s_movrels_b64 s_movreld_b32 s_movreld_b64 s_movrelsd_2_b32")
 def move_scalar_relative(h: Handler) -> None:
-    def moved(role: str, index: Value, outside: int) -> Value:
-        offset = h.sgpr(role, state.SINK).to(u64) - h.pointer.to(u64)
-        inside = (index == 0) | (offset + index.to(u64) * 4 < 4 * VCC)
-        return h.pointer + select(inside, offset + index.to(u64) * 4, 4 * outside)
-
-    source_index, target_index = _relative_indices(h)
+    source_index, target_index = relative_indices(h, h.name)
     number = NUMBERS[h.name[-3:]]
-    value = h.scalar("src0", number) if "reld" in h.name else moved("src0", source_index, 0).load(number.type, 4)
-    moved("sdst", target_index, state.SINK).store(value, 4)
+    value = (
+        h.scalar("src0", number) if "reld" in h.name else relative_sgpr(h, "src0", source_index).load(number.type, 4)
+    )
+    relative_sgpr(h, "sdst", target_index).store(value, 4)

@@ -4,7 +4,6 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,14 @@ from lanewise.codeobject.names import find_symbol
 from lanewise.codeobject.reader import Source
 from lanewise.emulator.arguments import ArgumentLayout, Arguments
 from lanewise.emulator.arrays import Span, is_array, span_of
+from lanewise.emulator.checks.ordering import Paths
 from lanewise.emulator.dispatch import Dispatch, Report
+from lanewise.emulator.observer import Observer, added_observers, checking_observers
 from lanewise.emulator.program import Program
 from lanewise.emulator.residence import Dimensions, Shape
 from lanewise.emulator.state import round_up
 from lanewise.errors import Error, KernelError
+from lanewise.isa.ordering.analysis import KINDS
 from lanewise.targets import MAX_WORKGROUP_SIZE, Target, find_target
 
 Size = int | Sequence[int]
@@ -84,6 +86,7 @@ class Device:
         self.target = find_target(target)
         self.threads = usable_cores() if threads is None else _count(threads, "threads", 1)
         self.checks = _checks(check)
+        self._observers = checking_observers(self.checks)
         self.max_instructions = None if max_instructions is None else _count(max_instructions, "max_instructions", 0)
         self._registered: dict[int, object] = {}
 
@@ -170,14 +173,27 @@ class Kernel:
     def __init__(self, device: Device, image: _Image, info: codeobject.Kernel) -> None:
         self.device, self.info, self.name, self._image = device, info, info.name, image
         self._shapes: dict[tuple[object, ...], Shape] = {}
+        self._layouts: dict[tuple[Observer, ...], ArgumentLayout] = {}
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} on {self.device.target}>"
 
-    @cached_property
+    @property
     def _layout(self) -> ArgumentLayout:
-        image = self._image
-        return ArgumentLayout(Program(image.code, self.info, image.bytes.data, image.base))
+        """The kernel is translated once for each set of observers."""
+        image, observers = self._image, self.device._observers + added_observers.get()
+        if observers not in self._layouts:
+            paths = self._paths()
+            seeing = paths.observers + observers if paths else observers
+            program = Program(image.code, self.info, image.bytes.data, image.base, seeing, paths)
+            self._layouts[observers] = ArgumentLayout(program)
+        return self._layouts[observers]
+
+    def _paths(self) -> Paths | None:
+        """What the checks of waits and wait states must follow at run time, if anything."""
+        kinds = self.device.checks.intersection(KINDS) if os.environ.get("ORDERING") else frozenset()
+        paths = Paths(self._image.code, self.info, self._image.bytes.data, kinds) if kinds else None
+        return paths if paths and paths.observers else None
 
     def __getitem__(self, sizes: tuple[Any, ...]) -> Callable[..., Report]:
         if not isinstance(sizes, tuple) or len(sizes) not in (2, 3):

@@ -59,6 +59,7 @@ class Dispatch:
         self._executed: dict[Residence, int] = {}  # as of each one's last slice
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
+        self._watches = {observer.index: observer.watch(self) for observer in program.machine.observers}
 
     def _publish_regions(self) -> None:
         spans = sorted(self.spans)
@@ -90,6 +91,8 @@ class Dispatch:
         slot = residence.slot
         slot.launch, slot.instructions, slot.finished = ctypes.addressof(self.launch), 0, 0
         ctypes.memset(slot.approximate, 0, len(slot.approximate))
+        for watch in self._watches.values():
+            watch.admit(residence)
         self._residences.append(residence)
         return residence
 
@@ -105,6 +108,8 @@ class Dispatch:
                 self._widen()
             elif status == Status.GLOBAL_BOUNDS and self._allow_first_guess(residence):
                 pass
+            elif status == Status.OBSERVED:
+                self._watches[residence.wave(residence.slot.cursor).observer].serve(residence)
             elif status == Status.MESSAGE and hostcall:
                 hostcall.serve()
             elif status not in (Status.PAUSED, Status.ENDED):
@@ -199,8 +204,15 @@ class Dispatch:
 
     def run(self, threads: int) -> Report:
         first = self._admit()
-        if self._run_slice(first, _FIRST_SLICE):
-            self._run_on_threads(first, threads)
+        try:
+            if self._run_slice(first, _FIRST_SLICE):
+                self._run_on_threads(first, 1 if any(watch.is_serial for watch in self._watches.values()) else threads)
+        except KernelError as error:
+            for watch in self._watches.values():
+                watch.explain(error)
+            raise
+        for watch in self._watches.values():
+            watch.finish()
         slots = [residence.slot for residence in self._residences]
         flags = list(self.program.approximate.items())
         approximate = sorted(name for name, flag in flags if any(slot.approximate[flag] for slot in slots))

@@ -6,20 +6,23 @@ begins. Records never move, and a jump is linked by one pointer write, so other 
 
 import ctypes
 import struct
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise.codeobject import CodeObject, Kernel
 from lanewise.emulator.handler import Site, Template, form_of
 from lanewise.emulator.lowering import Context, RegisterFile, steps, template_for
 from lanewise.emulator.mode import Mode, initial_mode
+from lanewise.emulator.observer import Observer, Position, step
 from lanewise.emulator.state import Link, Machine, Wave
 from lanewise.errors import Error
 from lanewise.isa.decoder import decode
 from lanewise.isa.instruction import Instruction
 from lanewise.llvm import backend, jit
 
+if TYPE_CHECKING:
+    from lanewise.emulator.checks.ordering import Paths
+
 _LONGEST_TRACE = 4096
-_PRELOAD_PROLOGUE = 256  # bytes of fallback code, for firmware that cannot preload
 _SRAMECC_SETTING, _SRAMECC_OFF = 0xC00, 0x800  # in e_flags
 
 
@@ -51,24 +54,41 @@ class _Record(NamedTuple):
 
 
 class Program:
-    def __init__(self, code: CodeObject, kernel: Kernel, image: memoryview, base: int) -> None:
-        self.code, self.kernel, self.image, self.base = code, kernel, image, base
+    def __init__(
+        self,
+        code: CodeObject,
+        kernel: Kernel,
+        image: memoryview,
+        base: int,
+        observers: tuple[Observer, ...] = (),
+        paths: "Paths | None" = None,
+    ) -> None:
+        self.code, self.kernel, self.image, self.base, self.paths = code, kernel, image, base, paths
         descriptor, target = kernel.descriptor, code.target
         (flags,) = struct.unpack_from("<I", code.data, 48)
         ecc = target.has("sramecc") and flags & _SRAMECC_SETTING != _SRAMECC_OFF
-        self.machine = Machine(target, descriptor.wave_size, ecc)
+        self.machine = Machine(target, descriptor.wave_size, ecc, observers)
         self.registers = RegisterFile.of(descriptor)
         self.mode = initial_mode(descriptor)
-        preloads = target.has("preload_prologue") and descriptor["user_sgpr_kernarg_preload_length"]
-        self.start = kernel.entry + (_PRELOAD_PROLOGUE if preloads else 0)
+        self.start = kernel.start
         self.approximate: dict[str, int] = {}  # mnemonics, with their flags in a slot
         self.origins: dict[int, Origin] = {}  # by the address of a record
         self._entries: dict[tuple[int, Context], Entry] = {}
         self._edges: dict[int, Edge] = {}  # by the address of a link pointer
         self._storage: list[object] = []
+        self._prologue: Entry | None = None
 
     def first_record(self) -> Entry:
-        return self._entry(self.start, Context(self.mode))
+        context = Context(self.mode)
+        if not self.machine.observers:
+            return self._entry(self.start, context)
+        if self._prologue is None:
+            parts = [part for observer in self.machine.observers for part in observer.prologue()] + [step("continue")]
+            with backend.lock:
+                self._prologue = Entry(
+                    self._write([self._record(part, self.start, -1, context) for part in parts])[0], 0
+                )
+        return self._prologue
 
     def link(self, wave: Wave) -> None:
         """Complete the jump that `wave` stopped at, for it and for all later waves."""
@@ -87,6 +107,8 @@ class Program:
         return decode(self.image, pc, self.machine.target, self.machine.wave_size)
 
     def _entry(self, pc: int, context: Context) -> Entry:
+        if context.path and (pc, context) not in self._entries and self.paths and not self.paths.admit(pc):
+            context = context._replace(path=())
         if (pc, context) not in self._entries:
             with backend.lock:
                 if (pc, context) not in self._entries:
@@ -120,8 +142,14 @@ class Program:
                     raise Error(
                         f"this is no instruction of {self.machine.target}" if pc < end else "there is no code here"
                     )
-                parts = steps(self.registers.renumber(instruction, context.vgpr_msb), context, mode)
-                added = [self._record(step, pc, position, context) for step in parts]
+                renumbered = self.registers.renumber(instruction, context.vgpr_msb)
+                parts = list(steps(renumbered, context, mode))
+                for observer in self.machine.observers:
+                    parts = observer.steps(Position(self, pc, context, instruction), parts)
+                leaving = context
+                if self.paths and (context.path or pc in self.paths.suspects):
+                    parts, context, leaving = self.paths.follow(pc, renumbered, context, parts)
+                added = [self._record(step, pc, position, leaving) for step in parts]
             except Error as error:  # an error only if a wave gets here
                 records.append(self._record(Instruction("refused", "", 0, {}, {}), pc, position, context, str(error)))
                 break

@@ -134,13 +134,17 @@ def define(label: str, result: Type | None, parameters: Sequence[Type], body: Ca
     return function
 
 
-def invoke(callee: Function, *arguments: Operand, marker: str = "call") -> Value:
-    """Call a function that is compiled, and cached, by itself."""
+def function_address(callee: Function) -> Value:
     caller = current()
     caller.callees[callee.name] = callee
     caller.declarations[callee.declaration] = None
+    return Value(ptr, f'@"{callee.name}"')
+
+
+def invoke(callee: Function, *arguments: Operand, marker: str = "call") -> Value:
+    """Call a function that is compiled, and cached, by itself."""
     values = [as_value(argument, type) for argument, type in zip(arguments, callee.parameters, strict=True)]
-    return call_text(f'@"{callee.name}"', callee.result, values, marker)
+    return call_text(function_address(callee).name, callee.result, values, marker)
 
 
 class Routine:
