@@ -40,7 +40,8 @@ HIP_PRINTF = r"""
 extern "C" __attribute__((device)) int printf(const char *, ...);
 extern "C" __attribute__((global)) void greet(int *counts) {
     int lane = __builtin_amdgcn_workitem_id_x();
-    if (lane % 2) counts[lane] = printf("%s, lane %03d: %.2f %lld%%\n", lane > 1 ? "a longer greeting" : "hi", lane, lane / 8.0, -1LL << 40);
+    const char *word = lane > 1 ? "a longer greeting" : "hi";
+    if (lane % 2) counts[lane] = printf("%s, lane %03d: %.2f %lld%%\n", word, lane, lane / 8.0, -1LL << 40);
 }
 """
 DEVICE_LIBRARY_SETTINGS = """
@@ -70,12 +71,13 @@ def padded(text):
     return text.ljust(len(text) // 8 * 8 + 8, b"\0")
 
 
+INTEGERS, FLOATS = (0, 300, -(2**33) - 5), (-0.0, 1234.5678, 1e-7, float("-inf"), float("nan"))
 CONVERSIONS = [
-    *((kind, ctypes.c_int64(value)) for kind in ("d", "hhi", "hu", "lld", "x", "lX", "o") for value in (0, 300, -(2**33) - 5)),
-    *((kind, ctypes.c_double(value)) for kind in "fEgGa" for value in (-0.0, 1234.5678, 1e-7, float("-inf"), float("nan"))),
+    *((kind, ctypes.c_int64(value)) for kind in ("d", "hhi", "hu", "lld", "x", "lX", "o") for value in INTEGERS),
+    *((kind, ctypes.c_double(value)) for kind in "fEgGa" for value in FLOATS),
     ("s", ctypes.c_char_p(b"exactly8")),
     ("c", ctypes.c_int64(65)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("style", ["", "12", "-12", "+012", "#.3", " 9.0", "#010"])
