@@ -18,11 +18,13 @@ _HOMES: dict[str, str] = {
     "instruction": "lanewise.matrix",
     "instructions": "lanewise.matrix",
     "matmul": "lanewise.runtime.matmul",
+    "ops": "lanewise.ops",
     "compress": "lanewise.matrix.sparsity",
     "decompress": "lanewise.matrix.sparsity",
 }
 
 if TYPE_CHECKING:
+    from lanewise import ops as ops
     from lanewise.emulator.device import Device as Device
     from lanewise.isa.assembler import assemble as assemble
     from lanewise.isa.disassembler import disassemble as disassemble

@@ -45,7 +45,7 @@ def matmul(
     kept_axes = (..., slice(None) if a.ndim > 1 else 0, slice(None) if b.ndim > 1 else 0)
     a, b = np.atleast_2d(a), b.mT if b.ndim > 1 else b[None]  # both with K last
     scales = {side: _array(f"scale_{side}", s) for side, s in (("a", scale_a), ("b", scale_b)) if s is not None}
-    inst = _choose(target, instruction, a, b, scales, modifiers)
+    inst = choose_instruction(target, instruction, a, b, scales, modifiers)
     threads = Device(inst.target, threads).threads
     rule = rule_of(inst, fp16_ovfl=bool(fp16_ovfl), flush_f32=bool(flush_f32))
     sides = [_side(inst, "A", a, scales.get("a")), _side(inst, "B", b, scales.get("b"))]
@@ -92,7 +92,7 @@ def _format(name: str, array: Array) -> Format:
         ) from None
 
 
-def _choose(
+def choose_instruction(
     target: str | Target | None, given: str | MatrixInstruction | None, a: Array, b: Array, scales: dict[str, Array],
     keywords: dict[str, Any],
 ) -> MatrixInstruction:  # fmt: skip

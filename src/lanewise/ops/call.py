@@ -1,0 +1,187 @@
+"""One call of an operator: its options, its launches and its result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypedDict
+
+import numpy as np
+
+from lanewise import language as kl
+from lanewise.emulator.device import Device
+from lanewise.errors import Error
+from lanewise.formats import F32, Format
+from lanewise.language.dtypes import find_dtype
+from lanewise.language.signature import MAX_SIZE, element_strides
+from lanewise.matrix import MatrixInstruction
+from lanewise.ops import runs
+from lanewise.ops.arrays import Array, as_tensor, format_of, is_tensor, read_array, whole_numbers, zeros
+from lanewise.ops.direct import Strided, choose_patches, direct_product
+from lanewise.ops.epilogue import Epilogue
+from lanewise.ops.indexing import Contraction, Index, Operand, count
+from lanewise.ops.modes import Mode, choose_mode
+from lanewise.ops.tiled import choose_tiles, matrix_product
+from lanewise.runtime.kernel import DEFAULT_TARGET, Kernel, as_numpy
+from lanewise.targets import Target, find_target
+
+_PLAIN = Epilogue()
+
+
+class Options(TypedDict, total=False):
+    """What every operator takes beside its own arguments. See docs/operators.md."""
+
+    device: Device | None
+    threads: int | None
+    wave: int | None
+    instruction: str | MatrixInstruction | None
+    block: Sequence[int] | None
+    waves: Sequence[int] | None
+    split_k: int | None
+    dtype: Any
+    out: Any
+
+
+@cache
+def _shared_device(target: Target, threads: int | None) -> Device:
+    return Device(target, threads)
+
+
+def device_for(target: str | Target | None, options: Options) -> Device:
+    device, given, threads = options.get("device"), options.get("instruction"), options.get("threads")
+    if device is None:
+        chip = find_target(getattr(given, "target", DEFAULT_TARGET) if target is None else target)
+        return _shared_device(chip, None if threads is None else whole_numbers(threads, "threads", 1, 1)[0])
+    if not isinstance(device, Device):
+        raise Error(f"device takes an lw.Device, not {device!r:.60}; a chip's name goes in target")
+    if threads is not None or (target is not None and find_target(target) is not device.target):
+        raise Error(f"{device} has its own target and threads; give either the device or those")
+    return device
+
+
+def _strided(array: Array) -> Strided:
+    return Strided(array.shape, tuple(element_strides(array)), array.itemsize)
+
+
+class Call:
+    def __init__(self, operator: str, target: str | Target | None, tf32: bool, options: Options) -> None:
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            raise Error(
+                f"{operator} has no option {unknown[0]}; all operators take {', '.join(Options.__annotations__)}"
+            )
+        if not isinstance(tf32, bool | int | np.bool_):
+            raise Error(f"tf32 is True or False, not {tf32!r:.60}")
+        self.operator, self.tf32, self.options = operator, bool(tf32), options
+        self.device = device_for(target, options)
+        self.target, given = self.device.target, options.get("instruction")
+        self.wave = options.get("wave") or getattr(given, "wave", self.target.wave_size)
+        if self.wave not in self.target.wave_sizes:
+            sizes = " or ".join(map(str, self.target.wave_sizes))
+            raise Error(f"{self.target} has waves of {sizes} lanes, not {self.wave!r}")
+        self.instruction = given.name if isinstance(given, MatrixInstruction) else given and str(given)
+        self.block, self.waves = self._numbers("block", 3), self._numbers("waves", 2)
+        self.split_k = (self._numbers("split_k", 1) or (None,))[0]
+        self._inputs: list[Array] = []
+        self._gives_tensor = False
+        self._run = runs.Run(operator, self.target, "", "", None, None, 1, 0, (), ())
+
+    def _numbers(self, name: str, length: int) -> tuple[int, ...] | None:
+        value = self.options.get(name)
+        return None if value is None else whole_numbers(value, name, length, 1)
+
+    def array(self, value: Any, name: str) -> Array:
+        self._gives_tensor |= is_tensor(value)
+        self._inputs.append(read_array(value, name))
+        if name in ("a", "b", "x", "w", "dy", "q", "k", "v"):
+            format_of(self._inputs[-1].dtype, name)
+        return self._inputs[-1]
+
+    def mode(self, a: Array, b: Array) -> Mode:
+        formats = format_of(a.dtype, "a"), format_of(b.dtype, "b")
+        return choose_mode(self.target, self.wave, *formats, self.tf32, self.instruction)
+
+    def result(
+        self, shape: Sequence[int], natural: Format, order: Sequence[int] | None = None, *, cleared: bool = False
+    ) -> Array:
+        """The array to fill: the user's `out`, or a new one. With `cleared`, it holds zeros."""
+        given, dtype = self.options.get("out"), self.options.get("dtype")
+        wanted = None if dtype is None else format_of(dtype, "dtype").dtype
+        if given is None:
+            return zeros(shape, natural.dtype if wanted is None else wanted, order)
+        out = as_numpy(given, "out")
+        if out.shape != tuple(shape) or (wanted is not None and out.dtype != wanted):
+            raise Error(f"out is {out.dtype} of shape {out.shape}, but the result is {wanted or ''}{tuple(shape)}")
+        format_of(out.dtype, "out")
+        if not out.flags.writeable or any(size > 1 and not step for size, step in zip(shape, out.strides, strict=True)):
+            raise Error("out must be writable, with memory of its own for each element")
+        if any(np.may_share_memory(out, each) for each in self._inputs):
+            raise Error("out overlaps an input, which the kernel would overwrite before it has read it")
+        if cleared:
+            out[...] = 0
+        return out
+
+    def natural_format(self, mode: Mode, epilogue: Epilogue, bias: Array | None) -> Format:
+        """The accumulator's, unless the epilogue makes fractions of integers."""
+        has_fractions = not epilogue.keeps_integers or (bias is not None and find_dtype(bias.dtype).is_float)
+        return F32 if has_fractions and not mode.instruction.d.is_float else mode.instruction.d
+
+    def launch(self, kernel: Kernel, *arguments: Any) -> None:
+        compiled = kernel.compile(*arguments, target=self.target, wave=self.wave)
+        report = kernel(*arguments, device=self.device, wave=self.wave)
+        self._run = replace(
+            self._run,
+            instructions=self._run.instructions + report.instructions,
+            approximate=tuple(dict.fromkeys((*self._run.approximate, *report.approximate))),
+            kernels=(*self._run.kernels, compiled),
+        )
+
+    def note(self, mode: Mode, block: tuple[int, ...] | None, waves: tuple[int, ...] | None, parts: int = 1) -> None:
+        if not self._run.kernels:
+            name = mode.instruction.name
+            self._run = replace(self._run, instruction=name, mode=mode.name, block=block, waves=waves, split_k=parts)
+
+    def finish(self, result: Array) -> Any:
+        runs.latest.set(self._run)
+        if self.options.get("out") is not None:
+            return self.options["out"]
+        return as_tensor(result) if self._gives_tensor else result
+
+    def contract(
+        self, problem: Contraction, mode: Mode, a: Array, b: Array, out: Array, bias: Array | None = None,
+        epilogue: Epilogue = _PLAIN, *, parts: int = 1, is_direct: bool = False,
+        extras: Sequence[Array | None] = (None, None, None),
+    ) -> None:  # fmt: skip
+        """Fills `out`. The sum is cut into at most `parts`, which a second kernel adds up in order.
+
+        `extras` are a sparse or scaled instruction's index and scales.
+        """
+        if not count(problem.free):
+            return
+        if max(count(problem.batch), *problem.sizes) > MAX_SIZE:
+            raise Error(f"as a matrix product this has M, N and K of {problem.sizes}; the limit is {MAX_SIZE:,} each")
+        parts, accumulator = self.split_k or parts, find_dtype(mode.instruction.d)
+        is_direct |= not count(problem.summed)  # only the epilogue is left
+        if is_direct:
+            patches = choose_patches(problem, _strided(a), _strided(b), _strided(out), parts)
+            parts = patches.parts(problem)
+            self.note(mode, None, None, parts)
+        else:
+            tiles = choose_tiles(problem, mode, a.itemsize, parts, self.device.threads, self.block, self.waves)
+            parts = min(parts, kl.ceil_div(count(problem.summed), tiles.block[2]))
+            self.note(mode, tiles.block, tiles.waves, parts)
+
+        part = Index("part", parts)
+        first, sums, addend, ending = problem, out, bias, epilogue
+        if parts > 1:
+            layout = Operand.of((part, *problem.free), problem.out.rows, problem.out.columns)
+            first, addend, ending = replace(problem, out=layout, bias=None), None, _PLAIN
+            sums = zeros([index.size for index in (part, *problem.free)], accumulator.format.dtype)
+        if is_direct:
+            self.launch(direct_product, a, b, sums, addend, first, part, accumulator, patches, ending)
+        else:
+            self.launch(matrix_product, a, b, sums, addend, *extras, first, part, mode, tiles, ending)
+        if parts > 1:
+            second = Contraction(problem.batch, layout, Operand((), (part,)), problem.out, problem.bias)
+            patches = choose_patches(second, _strided(sums), None, _strided(out), 1)
+            self.launch(
+                direct_product, sums, None, out, bias, second, Index("whole", 1), accumulator, patches, epilogue
+            )

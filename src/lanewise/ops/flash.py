@@ -1,0 +1,224 @@
+"""`lw.ops.attention`, by the FlashAttention algorithm: the scores never leave the registers."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from lanewise import language as kl
+from lanewise.errors import Error
+from lanewise.language.dtypes import find_dtype
+from lanewise.ops.arrays import Array, format_of
+from lanewise.ops.call import Call, Options
+from lanewise.ops.indexing import Index, Indices, Matrix, Operand, count, digits, values_of
+from lanewise.ops.modes import Mode
+from lanewise.ops.product import batch_shape, require_broadcast
+from lanewise.runtime.kernel import kernel
+from lanewise.targets import Target
+
+MOST_DEPTH = 512  # of a head's queries and keys
+_WIDEST = 128  # columns of V for one workgroup
+_LDS_BYTES = 48 * 1024
+_NARROW_GAIN = 128.0  # lifts the weights, which are at most 1, to the top of an 8-bit float's range
+
+
+@dataclass(frozen=True)
+class _Problem:
+    batch: Indices
+    q: Operand
+    k: Operand  # transposed
+    v: Operand
+    out: Operand
+    mask: Operand | None
+    logsumexp: Operand
+    scale: float
+    causal: bool
+
+
+def _exp(x: Any) -> Any:
+    """For x of at most 0. No GPU has an instruction for f64, which takes the Taylor series."""
+    if x.dtype is not kl.f64:
+        return kl.fast_exp2(x * math.log2(math.e))
+    exponent = kl.rint(kl.maximum(x, -708.0) * math.log2(math.e))
+    rest, series = kl.fma(exponent, -math.log(2), x), 0.0
+    for power in reversed(range(13)):
+        series = kl.fma(rest, series, 1 / math.factorial(power))
+    return kl.where(x < -708, 0, series * ((exponent.to(kl.i32) + 1023).to(kl.i64) << 52).bitcast(kl.f64))
+
+
+def _log(x: Any) -> Any:
+    """For x of at least 1. For f64, one step of Newton's method doubles the digits."""
+    guess = kl.log(x.to(kl.f32)).to(x.dtype)
+    return guess + (x * _exp(-guess) - 1) if x.dtype is kl.f64 else guess
+
+
+@kernel
+def flash_attention(
+    q: kl.FixedView,
+    k: kl.FixedView,
+    v: kl.FixedView,
+    out: kl.FixedView,
+    mask: kl.FixedView | None,
+    logsumexp: kl.FixedView | None,
+    problem: _Problem,
+    mode: Mode,
+    block: tuple[int, int, int],
+    waves: int,
+) -> None:
+    """A workgroup takes a `block` of queries and of V's columns, and goes through the keys so many at a time."""
+    inst, (height, width, span) = mode.instruction, block
+    (depth, length), rows = (count(problem.k.rows), count(problem.k.columns)), count(problem.q.rows)
+    depth = kl.ceil_div(depth, inst.k) * inst.k
+    scores = kl.Tiling(inst, (height, span, depth), (waves, 1))
+    mixing = kl.Tiling(inst, (height, width, span), (waves, 1))
+    counts = (count(problem.batch), kl.ceil_div(rows, height), kl.ceil_div(count(problem.v.columns), width))
+    batch, row, column = digits(kl.grid(math.prod(counts), waves=waves), counts)
+    fixed, row, column = values_of(batch, problem.batch), row * height, column * width
+
+    _, values_type = mixing.operand_types(a=scores.d)  # B with its K in the order that the scores will have
+    keys = kl.Stage(Matrix(k, problem.k, fixed, (depth, span)), scores.b, lambda step: (0, step * span))
+    values = kl.Stage(Matrix(v, problem.v, fixed, (span, width)), values_type, lambda step: (step * span, column))
+    queries = scores.a.load_checked(Matrix(q, problem.q, fixed, (height, depth)), row, 0)
+    stop = min(length, row + height) if problem.causal else length
+    gain = _NARROW_GAIN if v.dtype.bits == 8 else 1.0
+
+    total = mixing.c.fill(0)
+    weight = scores.d.reduced(1).fill(0)
+    peak = scores.d.reduced(1).fill(-math.inf)
+    for step, key_tile, value_tile in kl.pipeline(0, kl.ceil_div(stop, span), keys, values):
+        logits = mode.mad(scores, queries, scores.b.load(key_tile), 0) * problem.scale
+        if mask is not None and problem.mask is not None:
+            given = scores.d.load_checked(Matrix(mask, problem.mask, fixed, (height, span)), row, step * span)
+            logits = logits + given.to(logits.dtype) if mask.dtype.is_float else kl.where(given != 0, logits, -math.inf)
+        last = step * span + span - 1
+        if (length % span and last >= length) or (problem.causal and last > row):
+            key = scores.d.coordinates(1) + step * span
+            limit = kl.minimum(scores.d.coordinates(0) + row, length - 1) if problem.causal else length - 1
+            logits = kl.where(key <= limit, logits, -math.inf)
+
+        previous, peak = peak, kl.maximum(peak, logits.max(axis=1))
+        shift = kl.where(peak == -math.inf, 0, peak)  # for a query that has seen no key yet
+        shares, decay = _exp(logits - shift), _exp(previous - shift)
+        weight = weight * decay + shares.sum(axis=1)
+        shares = (shares * gain if gain != 1 else shares).to(v.dtype)
+        total = mode.mad(mixing, shares, values_type.load(value_tile), total * decay)
+    result = total * kl.where(weight == 0, 0, 1 / (weight * gain))
+    result.store_checked(Matrix(out, problem.out, fixed, (height, width)), row, column)
+    if logsumexp is not None and column == 0:
+        logarithm = kl.where(weight == 0, 0, peak + _log(weight))
+        logarithm.store_checked(Matrix(logsumexp, problem.logsumexp, fixed, (height, 1)), row, 0)
+
+
+def _tiles(call: Call, mode: Mode, problem: _Problem, itemsize: int) -> tuple[tuple[int, ...], int]:
+    inst = mode.instruction
+    rows, length, depth = count(problem.q.rows), count(problem.v.rows), count(problem.q.columns)
+    if call.split_k not in (None, 1) or (call.waves and call.waves[1] != 1):
+        raise Error("attention cannot split its keys: it takes no split_k, and its waves are (rows, 1)")
+
+    def power_above(size: int) -> int:
+        return 1 << (size - 1).bit_length()
+
+    unit = max(inst.m, 8)
+    if call.block:
+        return call.block, call.waves[0] if call.waves else math.gcd(4, max(call.block[0] // unit, 1))
+    waves = call.waves[0] if call.waves else min(4, power_above(kl.ceil_div(rows, unit)))
+    width = min(kl.ceil_div(count(problem.v.columns), inst.n) * inst.n, _WIDEST)
+    span = min(power_above(length), 32 if mode.is_vector or mode.is_split or itemsize == 8 else 64)
+    while span * (power_above(depth) + power_above(width)) * itemsize > _LDS_BYTES:
+        span //= 2
+    is_tall = rows >= 512 and inst.wave == 64 and itemsize <= 2 and depth <= 64 and not problem.causal
+    return (unit * waves * (2 if is_tall else 1), width, max(span, inst.n, inst.k)), waves
+
+
+def _check_shapes(q: Array, k: Array, v: Array) -> None:
+    shapes = f"q, k and v have shapes {q.shape}, {k.shape} and {v.shape}"
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise Error(f"{shapes}; they must be (..., queries, E), (..., keys, E) and (..., keys, F)")
+    if not 0 < q.shape[-1] <= MOST_DEPTH:
+        raise Error(f"{shapes}; a head's depth must be from 1 to {MOST_DEPTH}")
+    format = format_of(q.dtype, "q")
+    if not q.dtype == k.dtype == v.dtype or not format.is_float or format.bits < 8:
+        raise Error(f"q, k and v hold {q.dtype}, {k.dtype} and {v.dtype}; they need one float type of at least 8 bits")
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    mask: Any = None,
+    tf32: bool = False,
+    target: str | Target | None = None,
+    **options: Unpack[Options],
+) -> Any:
+    """softmax(scale * q @ k.T + mask) @ v, with the shapes and rules of PyTorch's `scaled_dot_product_attention`.
+
+    Arrays are (..., heads, length, depth). k and v may have fewer heads than q, each serving a group of neighbours.
+    """
+    return attend(q, k, v, causal, scale, mask, None, tf32=tf32, target=target, **options)
+
+
+def attend(
+    q: Any, k: Any, v: Any, causal: bool, scale: float | None, mask: Any, logsumexp: Any, *, tf32: bool,
+    target: str | Target | None = None, **options: Unpack[Options],
+) -> Any:  # fmt: skip
+    """`attention` that can also fill `logsumexp`, a number for each query that the backward pass needs."""
+    call = Call("attention", target, tf32, options)
+    q, k, v = call.array(q, "q"), call.array(k, "k"), call.array(v, "v")
+    _check_shapes(q, k, v)
+    if scale is not None and not isinstance(scale, numbers.Real):
+        raise Error(f"scale must be a number, not {scale!r:.60}")
+    mode = call.mode(q, k)
+    if mode.instruction.c.bits < 32 or mode.instruction.d.bits < 32:
+        raise Error(f"attention accumulates in 32 bits or more, unlike {mode.instruction}")
+
+    shared = batch_shape([k.shape[:-2], v.shape[:-2]])
+    group = 1
+    if q.ndim > 2 and shared and q.shape[-3] not in (1, shared[-1]):
+        if not shared[-1] or q.shape[-3] % shared[-1]:
+            raise Error(f"the {shared[-1]} heads of k and v do not divide the {q.shape[-3]} heads of q")
+        group = q.shape[-3] // shared[-1]
+        shared = (*shared[:-1], q.shape[-3])
+    sizes = batch_shape([q.shape[:-2], shared])
+    batch = [Index(f"batch {axis}", size) for axis, size in enumerate(sizes)]
+    member, leading = Index("member", group), [index * 1 for index in batch]
+    if group > 1:
+        batch[-1] = Index("head", sizes[-1] // group)
+        leading[-1] = batch[-1] * group + member * 1
+    query, key = Index("query", q.shape[-2]), Index("key", k.shape[-2])
+    depth, column = Index("depth", q.shape[-1]), Index("column", v.shape[-1])
+    # A group's heads can share tiles of keys, unless each row's place in its sequence matters.
+    rows, outer = ((query,), (*batch, member)) if causal else ((member, query), (*batch,))
+
+    def axes(array: Array, indices: Any) -> tuple[Any, ...]:
+        return Operand.of(indices).broadcast_from(array.shape[:-2]).axes
+
+    masking = None
+    if mask is not None:
+        mask = call.array(mask, "mask")
+        require_broadcast("mask", mask.shape, (*sizes, query.size, key.size))
+        if mask.dtype != np.bool_ and not find_dtype(mask.dtype).is_float:
+            raise Error(f"mask holds {mask.dtype}; it is bool (True for the keys to see), or floats to add")
+        mask = mask.view(np.uint8) if mask.dtype == np.bool_ else mask
+        masking = Operand.of((*leading, query, key), rows, [key]).broadcast_from(mask.shape)
+    problem = _Problem(
+        outer,
+        Operand.of((*axes(q, leading), query, depth), rows, [depth]),
+        Operand.of((*axes(k, batch), key, depth), [depth], [key]),
+        Operand.of((*axes(v, batch), key, column), [key], [column]),
+        Operand.of((*leading, query, column), rows, [column]),
+        masking,
+        Operand.of((*leading, query), rows),
+        1 / math.sqrt(depth.size) if scale is None else float(scale),
+        bool(causal),
+    )
+    out = call.result((*sizes, query.size, column.size), mode.instruction.d, cleared=not key.size)
+    if out.size and key.size:
+        block, waves = _tiles(call, mode, problem, q.itemsize)
+        call.note(mode, block, (waves, 1))
+        call.launch(flash_attention, q, k, v, out, mask, logsumexp, problem, mode, block, waves)
+    return call.finish(out)

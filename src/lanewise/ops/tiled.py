@@ -1,0 +1,127 @@
+"""The kernel that runs a contraction on the matrix cores, and the choice of its tiles."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from lanewise import language as kl
+from lanewise.errors import Error
+from lanewise.language.integers import lowest_bit
+from lanewise.ops.epilogue import Epilogue
+from lanewise.ops.indexing import Contraction, Index, Matrix, count, digits, values_of
+from lanewise.ops.modes import Mode
+from lanewise.runtime.kernel import kernel
+
+_SIZES = (16, 32, 48, 64, 96, 128, 192, 256)
+_WAVES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
+_LDS_BYTES = 64 * 1024
+# The emulator's costs, in multiply-adds: of bringing an element to LDS, of reading it there, and of a wave's step.
+_STAGING, _READING, _STEP = 12, 3, 4000
+_COMPILING = 50_000  # for each element that a lane holds
+
+
+@dataclass(frozen=True)
+class Tiles:
+    block: tuple[int, int, int]
+    waves: tuple[int, int]
+
+
+@kernel
+def matrix_product(
+    a: kl.FixedView,
+    b: kl.FixedView,
+    out: kl.FixedView,
+    bias: kl.FixedView | None,
+    index: kl.FixedView | None,
+    scale_a: kl.FixedView | None,
+    scale_b: kl.FixedView | None,
+    problem: Contraction,
+    part: Index,
+    mode: Mode,
+    tiles: Tiles,
+    epilogue: Epilogue,
+) -> None:
+    """A workgroup computes one block of one matrix, over one `part` of K."""
+    (rows, columns, depth), (m, n, k) = problem.sizes, tiles.block
+    counts = (part.size, count(problem.batch), kl.ceil_div(rows, m), kl.ceil_div(columns, n))
+    number, batch, row, column = digits(kl.grid(math.prod(counts), waves=math.prod(tiles.waves)), counts)
+    fixed, row, column = {**values_of(batch, problem.batch), part: number}, row * m, column * n
+
+    result = Matrix(out, problem.out, fixed, (m, n))
+    tiling = kl.Tiling(mode.instruction, tiles.block, tiles.waves, transposed=None if result.along else False)
+    left, right = Matrix(a, problem.a, fixed, tiling.a.shape), Matrix(b, problem.b, fixed, (k, n))
+    steps = tiling.steps(depth)
+    start, stop = (0, steps) if part.size == 1 else (number * steps // part.size, (number + 1) * steps // part.size)
+
+    total = tiling.c.fill(0)
+    if mode.is_split:
+        for _, a_tile, b_tile in tiling.tiles(left, right, row, column, start, stop):
+            total = mode.mad(tiling, a_tile, b_tile, total)
+    else:
+        extras = {}
+        if index is not None:
+            extras["index"] = Matrix(index.bitcast(kl.u2), problem.a, fixed, tiling.index.shape)
+        if scale_a is not None and scale_b is not None and problem.scale_a and problem.scale_b:
+            extras["scale_a"] = Matrix(scale_a, problem.scale_a, fixed, tiling.scale_a.shape)
+            extras["scale_b"] = Matrix(scale_b, problem.scale_b, fixed, tiling.scale_b.shape)
+        total = tiling.product(left, right, row, column, start, stop, **extras)
+
+    addend = None
+    if bias is not None and problem.bias is not None:
+        addend = tiling.d.load_checked(Matrix(bias, problem.bias, fixed, (m, n)), row, column)
+    epilogue(total, addend, out.dtype).store_checked(result, row, column)
+
+
+def block_depth(problem: Contraction, mode: Mode, itemsize: int) -> int:
+    """The block's K. Its steps set the order of a split sum, so nothing about the host may decide it."""
+    inst, depth = mode.instruction, problem.sizes[2]
+    if mode.is_split:
+        return inst.k
+    most = 8 if mode.is_vector else max(inst.k, 64 // itemsize)
+    innermost = next((index.size for index in reversed(problem.summed) if index.size > 1), 1)
+
+    def cost(k: int) -> float:
+        return kl.ceil_div(depth, k) * (k + 2) * (1.1 if k > lowest_bit(innermost) >= inst.k else 1)  # type: ignore[no-any-return]
+
+    return min((inst.k << shift for shift in range((most // inst.k).bit_length())), key=cost)
+
+
+@lru_cache(maxsize=4096)
+def choose_tiles(
+    problem: Contraction, mode: Mode, itemsize: int, parts: int, threads: int, block: tuple[int, ...] | None,
+    waves: tuple[int, ...] | None,
+) -> Tiles:  # fmt: skip
+    """The tiles that should finish first on `threads` cores, among those that keep the user's `block` and `waves`."""
+    inst, (rows, columns, depth) = mode.instruction, problem.sizes
+    k = block[2] if block else block_depth(problem, mode, itemsize)
+    accumulators = 64 * 64 * 32 // inst.d.bits if inst.d.bits > 32 else 64 * 64
+    accumulators //= 2 if mode.is_vector or mode.is_split else 1
+
+    def is_legal(tiles: Tiles) -> bool:
+        (m, n, _), (down, across) = tiles.block, tiles.waves
+        return not (m % (inst.m * down) or n % (inst.n * across) or k % inst.k)
+
+    def is_lean(tiles: Tiles) -> bool:
+        (m, n, _), lanes = tiles.block, math.prod(tiles.waves) * inst.wave
+        is_shared_evenly = min(lowest_bit(m), lowest_bit(n)) * k >= lanes or lanes == inst.wave
+        return is_shared_evenly and m * n <= accumulators * math.prod(tiles.waves)
+
+    def cost(tiles: Tiles) -> tuple[bool, float]:
+        (m, n, _), (down, across) = tiles.block, tiles.waves
+        step = k * (m * n + _STAGING * (m + n) + _READING * (m * across + n * down)) + _STEP * down * across
+        workgroups = parts * count(problem.batch) * kl.ceil_div(rows, m) * kl.ceil_div(columns, n)
+        elements = (m * n + k * (m * across + n * down) + 4 * k * (m + n)) / (down * across * inst.wave)
+        running = kl.ceil_div(workgroups, threads) * (kl.ceil_div(depth, k * parts) * step + _STAGING * m * n)
+        return not is_lean(tiles), running + _COMPILING * elements / 100
+
+    sizes = [block[:2]] if block else itertools.product(_SIZES, repeat=2)
+    choices = [Tiles((m, n, k), (down, across)) for m, n in sizes for down, across in ([waves] if waves else _WAVES)]
+    limit = inst.target.lds_bytes if block else _LDS_BYTES
+    fitting = [each for each in choices if is_legal(each) and sum(each.block[:2]) * k * itemsize <= limit]
+    if not fitting:
+        raise Error(
+            f"no tiling has block={block} and waves={waves}: with {inst}, a block is a multiple of "
+            f"({inst.m} x waves down, {inst.n} x waves across, {inst.k}), and its A and B fit in {limit:,} bytes of LDS"
+        )
+    return min(fitting, key=cost)
