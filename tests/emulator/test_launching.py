@@ -158,6 +158,12 @@ def test_host_float_mode_neither_matters_nor_changes(module):
     assert (data == 2.0**-141).all()
 
 
+def test_the_host_can_still_use_its_x87_unit(module):
+    module["halve"][1, 256](np.ones(256, np.float32))
+    assert np.float32(3.5) % np.float32(1) == 0.5
+    assert np.longdouble(3) * 2 == 6
+
+
 LAUNCH = """
 import sys, numpy, lanewise
 data = numpy.full(64, 3, numpy.float32)

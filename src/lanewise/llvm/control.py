@@ -6,8 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise.llvm.function import Function, current
+from lanewise.llvm.host import host
 from lanewise.llvm.types import Type, boolean, f32, f64, i32, i64, ptr, u8, u16, u32, u64
-from lanewise.llvm.value import Operand, Value, as_value, call, call_text
+from lanewise.llvm.value import Operand, Value, as_value, call, call_text, const
+
+_DEFAULT_MXCSR = 0x1F80  # all exceptions masked
 
 
 def allocate(size: int, align: int = 64) -> Value:
@@ -219,7 +222,15 @@ def default_float_mode() -> Iterator[None]:
     Do the arithmetic in a function called from the body: LLVM may move inline arithmetic across the switch.
     """
     saved = allocate(64)
-    call("fegetenv", i32, saved)
-    call("llvm.reset.fpenv", None)
-    yield
-    call("fesetenv", i32, saved)
+    if host().triple.startswith("x86_64"):
+        # Only SSE's register: llvm.reset.fpenv marks the x87 stack as full, and fesetenv does not undo that.
+        call("llvm.x86.sse.stmxcsr", None, saved)
+        (saved + 4).store(const(u32, _DEFAULT_MXCSR))
+        call("llvm.x86.sse.ldmxcsr", None, saved + 4)
+        yield
+        call("llvm.x86.sse.ldmxcsr", None, saved)
+    else:
+        call("fegetenv", i32, saved)
+        call("llvm.reset.fpenv", None)
+        yield
+        call("fesetenv", i32, saved)
