@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lanewise import codeobject, llvm
 from lanewise.errors import Error
@@ -19,7 +19,7 @@ from lanewise.language.resources import Resources, read_resources
 from lanewise.language.scalars import Index, Scalar
 from lanewise.language.signature import ArrayType, Constant, Specialization
 from lanewise.language.state import Snapshot, same_entries
-from lanewise.language.trace import Host, Trace
+from lanewise.language.trace import PAUSE, Host, Trace
 from lanewise.language.views import View
 from lanewise.llvm import Value, cache
 from lanewise.targets import MAX_WORKGROUP_SIZE, Target
@@ -29,12 +29,20 @@ _UNUSED = (
     "dispatch-ptr dispatch-id queue-ptr heap-ptr hostcall-ptr default-queue completion-action multigrid-sync-arg "
     "lds-kernel-id flat-scratch-init workitem-id-y workitem-id-z"
 )
+_CURABLE_SPILLS = 48
+_SCHEDULING_BARRIER = "\ncall void @llvm.amdgcn.sched.barrier(i32 0)"
 _lock = threading.RLock()  # syntax trees are rewritten in place on first use
 
 
 def _quoted(text: str) -> str:
     escaped = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in os.fsencode(text))
     return f'"{"".join(escaped)}"'
+
+
+class _Build(NamedTuple):
+    source_ir: str
+    code: bytes
+    resources: Resources
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +63,17 @@ class Compiled:
     def __repr__(self) -> str:
         return f"<kernel {self.name} compiled for {self.target}>"
 
-    def _emit(self, output: Literal["object", "assembly", "ir"]) -> bytes:
+    def _emit(self, text: str, output: Literal["object", "assembly", "ir"]) -> bytes:
+        from llvmlite import __version__
+
+        key = "kernel-" + cache.digest(__version__, self.target.name, str(self.wave_size), output, text)
+        if (cached := cache.read(key)) is not None:
+            return cached
         from lanewise.llvm.backend import emit_amdgpu
 
         features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
         try:
-            return emit_amdgpu(self.source_ir, self.target.name, features, output)
+            emitted = emit_amdgpu(text, self.target.name, features, output)
         except RuntimeError as error:
             if "dominate" not in str(error) and "undefined value" not in str(error):
                 raise
@@ -68,31 +81,38 @@ class Compiled:
                 f"kernel {self.name} uses a run-time value outside the branch, loop or compilation that made it; "
                 "hand values on in variables, and not through globals or caches"
             ) from error
+        cache.write(key, emitted)
+        return emitted
+
+    def _build(self, text: str) -> _Build:
+        code = codeobject.link(self._emit(text, "object"))
+        return _Build(text, code, read_resources(codeobject.read(code, self.target).kernel(self.name)))
 
     @cached_property
+    def _best(self) -> _Build:
+        """A free schedule hides latency best. If it spills a little, one that keeps our order may not."""
+        builds = [self._build(self.source_ir)]
+        if 0 < builds[0].resources.spilled_vgprs <= _CURABLE_SPILLS and PAUSE in self.source_ir:
+            builds.append(self._build(self.source_ir.replace(f"\n{PAUSE}", _SCHEDULING_BARRIER)))
+        return min(builds, key=lambda build: build.resources.spilled_vgprs)
+
+    @property
     def code(self) -> bytes:
         """The linked code object, which `lw.Device.load` and the HIP runtime take."""
-        from llvmlite import __version__
+        return self._best.code
 
-        key = "kernel-" + cache.digest(__version__, self.target.name, str(self.wave_size), self.source_ir)
-        relocatable = cache.read(key)
-        if relocatable is None:
-            relocatable = self._emit("object")
-            cache.write(key, relocatable)
-        return codeobject.link(relocatable)
+    @property
+    def resources(self) -> Resources:
+        return self._best.resources
 
-    @cached_property
+    @property
     def assembly(self) -> str:
-        return self._emit("assembly").decode()
+        return self._emit(self._best.source_ir, "assembly").decode()
 
-    @cached_property
+    @property
     def ir(self) -> str:
         """LLVM IR after optimisation."""
-        return self._emit("ir").decode()
-
-    @cached_property
-    def resources(self) -> Resources:
-        return read_resources(codeobject.read(self.code, self.target).kernel(self.name))
+        return self._emit(self._best.source_ir, "ir").decode()
 
     def check_launch(self, arguments: Sequence[Any]) -> list[int] | None:
         """Checks the assertions about the code object's arguments, and gives the grid if the kernel states one."""

@@ -18,14 +18,17 @@ def _has(node: ast.AST, kind: type) -> bool:
     return any(isinstance(each, kind) for each in ast.walk(node))
 
 
+def _lambda(parameters: list[str], body: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body)
+
+
 class _Conditionals(ast.NodeTransformer):
     """Python cannot overload `and`, `or`, `not` and `x if c else y`, so they become calls."""
 
     def _call(self, node: ast.expr, name: str, first: ast.expr, *later: ast.expr) -> ast.expr:
         if any(_has(each, ast.NamedExpr) for each in later):
             raise Error("a kernel cannot assign with := in an operand that may be skipped")
-        no_arguments = ast.arguments([], [], None, [], [], None, [])
-        arguments = [first, *(ast.Lambda(no_arguments, each) for each in later)]
+        arguments = [first, *(_lambda([], each) for each in later)]
         if later:
             calls = [each.func for part in later for each in ast.walk(part) if isinstance(each, ast.Call)]
             arguments.append(ast.Constant(all(getattr(call, "id", "").startswith("<") for call in calls)))
@@ -49,10 +52,17 @@ class _Conditionals(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        if any(_has(middle, ast.Call) for middle in node.comparators[:-1]):  # it must not run twice
-            return node
-        pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
-        return self._chain(node, AND, [ast.copy_location(ast.Compare(x, [op], [y]), node) for x, op, y in pairs])
+        return self._comparisons(node, node.left, node.ops, node.comparators)
+
+    def _comparisons(self, node: ast.expr, left: ast.expr, ops: list[ast.cmpop], rest: list[ast.expr]) -> ast.expr:
+        """`a < b < c` is `a < b and b < c`, with `b` evaluated once."""
+        if len(ops) > 1 and _has(rest[0], ast.Call):
+            names = [f"<operand {len(ops)}.{side}>" for side in range(2)]
+            x, y = (ast.Name(name, ast.Load()) for name in names)
+            function = _lambda(names, self._comparisons(node, x, ops, [y, *rest[1:]]))
+            return ast.copy_location(ast.Call(function, [left, rest[0]], []), node)
+        first = ast.copy_location(ast.Compare(left, ops[:1], rest[:1]), node)
+        return self._call(node, AND, first, self._comparisons(node, rest[0], ops[1:], rest[1:])) if ops[1:] else first
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
         return node  # its statements have their turn when it is called

@@ -18,7 +18,7 @@ from lanewise.language.maths import ceil_div, where
 from lanewise.language.products import Instruction, VectorFma, check_modifiers, multiply_add
 from lanewise.language.scalars import Index, as_scalar
 from lanewise.language.staging import Stage, pipeline
-from lanewise.language.trace import current
+from lanewise.language.trace import PAUSE, current
 from lanewise.language.views import Source
 from lanewise.matrix import MatrixInstruction
 from lanewise.matrix.layout import Bit
@@ -222,6 +222,8 @@ class Tiling:
             if self.transposed:
                 pieces["A"], pieces["B"] = pieces["B"], pieces["A"]
             totals[row * n + column] = multiply_add(inst, pieces)
+            if column == n - 1:
+                current().lines.append(PAUSE)
         return Fragment(self.d.layout, [element for piece in totals for element in piece])
 
     def grid(self, rows: Index, columns: Index, batch: Index | None = None) -> tuple[Any, ...]:

@@ -20,6 +20,9 @@ Host = Callable[[Sequence[Any]], Any]
 # others stand for loops and their variables, about which that is known only when the whole kernel has been read.
 BY_LANE = 1
 
+# An IR comment, at a place where the scheduler may be stopped if it has hoisted so much that registers spill.
+PAUSE = "; pause"
+
 MAX_INSTRUCTIONS = 300_000
 _PURE = frozenset([
     "add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "and", "or", "xor", "shl", "lshr", "ashr", "icmp", "select",

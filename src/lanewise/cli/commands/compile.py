@@ -154,4 +154,8 @@ def command(
         return
     lines = [_REPORT.format(**summary), f"  arguments  {', '.join(summary['arguments'])}"]
     lines += [f"  {name:10} {described}" for name, described in summary["parameters"].items()]
+    if any(getattr(each, "multiple", None) == 1 for each in compiled.parameters.values()):
+        lines.append(
+            "An array of unknown alignment moves an element at a time; --arg NAME=f16[256,256] gives an example."
+        )
     click.echo("\n".join(lines), err=output == "-")
