@@ -111,7 +111,8 @@ class Call:
         if out.shape != tuple(shape) or (wanted is not None and out.dtype != wanted):
             raise Error(f"out is {out.dtype} of shape {out.shape}, but the result is {wanted or ''}{tuple(shape)}")
         format_of(out.dtype, "out")
-        if not out.flags.writeable or any(size > 1 and not step for size, step in zip(shape, out.strides, strict=True)):
+        repeats = any(size > 1 and not step for size, step in zip(shape, out.strides, strict=True))
+        if not out.flags.writeable or (repeats and out.size):
             raise Error("out must be writable, with memory of its own for each element")
         if any(np.may_share_memory(out, each) for each in self._inputs):
             raise Error("out overlaps an input, which the kernel would overwrite before it has read it")

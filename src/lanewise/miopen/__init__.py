@@ -1,0 +1,1 @@
+"""MIOpenDriver's convolution commands, run on the emulator. See docs/miopen.md."""
