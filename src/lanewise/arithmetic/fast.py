@@ -1,21 +1,23 @@
 """The fast path: the same bits as the general path, in 32-bit lanes, for finite operands of ordinary size.
 
-A step takes a patch and its accumulators, and gives the new ones. If it finds a lane whose result it cannot vouch
-for, it says so, and the general path does the patch again.
+A step takes a patch and its accumulators, and gives the new ones. Where the result of any lane is in doubt, the
+general path does the patch again.
 
 Powers of two are handled as the bits of an f32. A product of two narrow floats is exact in f32, so multiplying it by
 a power of two and converting it to an integer cuts it to a grid.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, SIGN, narrow, round_to_odd, widen
 from lanewise.arithmetic.general import flush
 from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane
 from lanewise.arithmetic.rule import Rule
-from lanewise.formats import BF16, F16, F32
+from lanewise.formats import BF16, F16, F32, Format
 from lanewise.llvm import (
     Value,
     Variable,
@@ -34,6 +36,7 @@ from lanewise.llvm import (
 )
 
 Doubt = Callable[[Value], None]  # takes a mask of lanes
+Stage = Callable[[Patch, Value, Doubt], Value]
 
 _UNROLLED = 8
 
@@ -46,24 +49,9 @@ def exponent_window(rule: Rule) -> tuple[int, int] | None:
     return {"G": (-42, 30), "R4": (-42, 30), "C2": (-42, 30), "R3": (-38, 30)}.get(rule.arithmetic.algorithm)
 
 
-def products_per_step(rule: Rule) -> int:
-    return rule.products if rule.arithmetic.algorithm == "F" else rule.arithmetic.step
-
-
 def rows_of(value: Value) -> list[Value]:
     lanes = value.type.lanes // ROWS
     return [value[row * lanes : (row + 1) * lanes] for row in range(ROWS)]
-
-
-def screen_accumulators(rule: Rule, c: Value, doubt: Doubt) -> Value:
-    """What the first step takes for C. No step makes an ordinary C into one that the next step cannot take."""
-    if exponent_window(rule) is not None:
-        magnitude = c.unsigned & MAGNITUDE
-        huge = reduce(maximum, rows_of(magnitude)).signed > _power(120)
-        doubt(huge | (reduce(minimum, rows_of(magnitude - 1)) < _power(NO_PRODUCT)))
-    if rule.arithmetic.algorithm == "C2":
-        return c + 0.0
-    return flush(c) if rule.flush == "everything" else c
 
 
 def _power(exponent: int) -> int:
@@ -88,50 +76,79 @@ def _places(rise: Value) -> Value:
     return (rise.unsigned >> 23).signed
 
 
-def _chain(patch: Patch, plane: Plane, count: int, start: Value) -> Value:
+def _unchanged(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    return c
+
+
+def _start_ordinary(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    """C must be zero, or neither tiny nor huge. No step makes such a C into one that the next step cannot take."""
+    magnitude = c.signed & MAGNITUDE
+    zero_last = magnitude + MAGNITUDE  # as signed numbers, the least non-zero magnitude now comes first
+    huge = reduce(maximum, rows_of(magnitude)) > _power(120)
+    doubt(huge | (reduce(minimum, rows_of(zero_last)) < _power(NO_PRODUCT) - SIGN))
+    return c
+
+
+def _chain(patch: Patch, plane: Plane, products: range, start: Value) -> Value:
     """`start` plus each product in turn, by fused multiply-adds."""
 
     def unrolled(part: Patch, total: Value) -> Value:
-        for k in range(min(count, _UNROLLED)):
+        for k in products[:_UNROLLED]:
             total = fma(*part.factors(plane, k), total)
             if patch.rule.flush == "everything":
                 total = flush(total)
         return total
 
-    if count <= _UNROLLED:
+    if len(products) <= _UNROLLED:
         return unrolled(patch, start)
     total = Variable(start)
-    with for_range(0, count, _UNROLLED) as first:
+    with for_range(0, len(products), _UNROLLED) as first:
         total.value = unrolled(patch.skip(first), total.value)
     return total.value
 
 
+def _start_fused(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    return flush(c) if patch.rule.flush == "everything" else c
+
+
 def _fused(patch: Patch, c: Value, doubt: Doubt) -> Value:
-    return _chain(patch, "values", patch.rule.products, c)
+    return _chain(patch, "values", range(patch.rule.products), c)
 
 
-def screen_results(rule: Rule, d: Value, doubt: Doubt) -> None:
-    if rule.arithmetic.algorithm == "F":
-        first, second, third, fourth = rows_of(d)
-        doubt(first.unordered(second) | third.unordered(fourth))  # which NaN the host gives is its own affair
+def _finish_fused(patch: Patch, d: Value, doubt: Doubt) -> Value:
+    first, second, third, fourth = rows_of(d)
+    doubt(first.unordered(second) | third.unordered(fourth))  # the host picks among NaNs in its own way
+    return d
 
 
 def _integer(patch: Patch, c: Value, doubt: Doubt) -> Value:
     # No step's products can add up to 2**24, so f32 holds their sum.
-    total = _chain(patch, "values", patch.rule.arithmetic.step, const(f32[c.type.lanes], 0)).to(i32)
+    total = _chain(patch, "values", range(patch.rule.arithmetic.step), const(f32[c.type.lanes], 0)).to(i32)
     return intrinsic("sadd.sat", c, total) if patch.rule.saturate else c + total
 
 
+def _start_exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    """An f64 holds every partial sum exactly if none has over 53 bits, counted from the lowest bit of any term."""
+    bound, size = patch.product("norm"), abs(c)  # by Cauchy and Schwarz, no sum of products exceeds the bound
+    doubt(~((bound + size < patch.product("lowest_bit") * 2.0**52) & ((bound < size * 2.0**28) | (c == 0))))
+    return c
+
+
 def _exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
-    rule, wide = patch.rule, c.to(f64)
-    products = _chain(patch, "wide", rule.arithmetic.step, const(wide.type, 0))
-    total = wide + products
-    # By Cauchy and Schwarz, the reaches bound every partial sum in units of its lowest bit.
-    doubt(~(patch.product("reach") < 2.0**105))
-    doubt((total - wide != products) | (total - products != wide))
+    """A whole instruction. Between its steps the sum stays in f64."""
+    rule, step = patch.rule, patch.rule.arithmetic.step
+    total = _chain(patch, "wide", range(step), (c + 0.0).to(f64))
+    for first in range(step, rule.products, step):
+        # Veltkamp's split rounds to 24 bits, with ties to even, in less time than two conversions take.
+        spread = total * (2.0**29 + 1)
+        total = _chain(patch, "wide", range(first, first + step), spread - (spread - total))
     if rule.d is F32:
         return total.to(f32)
     return widen(narrow(round_to_odd(total), rule.d, saturate=rule.saturate), rule.d)
+
+
+def _start_tree(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    return _start_ordinary(patch, c, doubt) + 0.0
 
 
 def _flushed_tree(patch: Patch, c: Value, doubt: Doubt) -> Value:
@@ -147,32 +164,51 @@ def _groups(rule: Rule) -> list[range]:
     return [range(first, first + step // groups) for first in range(0, step, step // groups)]
 
 
-def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
-    """Sums are in units of `top` / 2**29, where `top` is 2**(H + 5) for the products and 2**e(c) for C."""
+def _span(format: Format) -> int:
+    """The places from the greatest exponent down to the lowest bit of a subnormal."""
+    return math.floor(math.log2(format.max)) - (1 - format.bias) + format.fraction_bits
+
+
+def _product_sum(patch: Patch) -> tuple[Value, Callable[[], Value]]:
+    """2**(H + 5) for a step of algorithm G, and what emits the sum of its products in units of 2**(H - 24)."""
     rule, window = patch.rule, patch.rule.arithmetic.window
     plane: Plane = "scaled" if rule.scale_block else "values"
-
-    def group_sum(group: range) -> tuple[Value, Value]:
-        top = patch.top_exponent(group, 5)
-        per_unit = _reciprocal(top, window + 5)
-        return top, reduce(add, ((patch.product(plane, k) * per_unit).to(i32) for k in group)) << 24 - window
-
     first, *others = _groups(rule)
-    top, total = group_sum(first)
-    for group in others:
-        part_top, part = group_sum(group)
-        both = maximum(top, part_top)
-        top, total = both, _shift_down(total, _places(both - top)) + _shift_down(part, _places(both - part_top))
-    if rule.arithmetic.step > 16:
-        doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
 
-    # How far C raises the grid. A saturating subtraction of the upper halves gives it in one operation.
+    def group_sum(group: range, top: Value) -> Value:
+        per_unit = _reciprocal(top, window + 5)
+        return reduce(add, ((patch.product(plane, k) * per_unit).to(i32) for k in group)) << 24 - window
+
+    if _span(rule.a) + _span(rule.b) <= window <= 13:
+        # No product of these formats has a bit below the window, and an f32 holds their sum.
+        products = range(rule.arithmetic.step)
+        highest, zero = patch.top_exponent(products, 5), const(f32[ROWS * patch.lanes], 0)
+        return highest, lambda: (_chain(patch, plane, products, zero) * _reciprocal(highest, 29)).to(i32)
+    top = patch.top_exponent(first, 5)
+    if not others:
+        return top, lambda: group_sum(first, top)
+    total = group_sum(first, top)
+    for group in others:
+        part_top = patch.top_exponent(group, 5)
+        part, both = group_sum(group, part_top), maximum(top, part_top)
+        top, total = both, _shift_down(total, _places(both - top)) + _shift_down(part, _places(both - part_top))
+    return top, lambda: total
+
+
+def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    """The sum is an int32 in units of 2**(H - 24), or of 2**(e(c) - 29) if that is more."""
+    top, emit_products = _product_sum(patch)
+    # How far C raises the unit. A saturating subtraction of the upper halves gives it in one operation.
     rise = intrinsic("usub.sat", (c.unsigned & INFINITY).bitcast(u16), top.bitcast(u16)).bitcast(i32)
     per_unit, places = (_reciprocal(top, 29).signed - rise).bitcast(f32), _places(rise)
     c_units = c * per_unit
-    if rule.arithmetic.cutoff:
+    if patch.rule.arithmetic.cutoff:
         c_units = select(abs(c_units) < 0.5, 0.0, c_units)
-    units = _floor(c_units) + _shift_down(total, places)
+    units = _floor(c_units)
+    total = emit_products()  # after C's long chain of operations, which can then run beside them
+    if patch.rule.arithmetic.step > 16:
+        doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
+    units += _shift_down(total, places)
     # Hardware keeps 32 bits of the sum. Those that the shift lost can only break a tie, so one sticky bit stands for
     # them. Written below bit 31, they are among the 32 exactly if their leading bit is no lower than the sum's. A
     # shift of more than 31 places leaves C itself, far from any tie, and then `lost` may be anything.
@@ -186,13 +222,12 @@ def _accumulator_top(rule: Rule, c: Value) -> Value:
     return maximum(top, _power(1 - F16.bias)) if rule.d is F16 else top
 
 
-def _rdna_result(rule: Rule, units: Value, unit: Value, doubt: Doubt) -> Value:
+def _rdna_result(rule: Rule, units: Value, unit: Value) -> Value:
     if rule.d is F16:
         # Rounding to odd what an f32 cannot hold leaves the rounding to f16 as the only one.
         odd = (units | (units & 31) + 31) & ~31
-        result = widen(narrow(select(abs(units) > 1 << 24, odd, units).to(f32) * unit, F16), F16) + 0.0
-        doubt(abs(result) > F16.max)
-        return result
+        exact = freeze(select(abs(units) > 1 << 24, odd, units)).to(f32) * unit
+        return widen(narrow(exact, F16), F16) + 0.0
     result = fma(units.to(f32), unit, 0.0)
     return (result.unsigned & 0xFFFF_0000).bitcast(f32) if rule.d is BF16 else result
 
@@ -200,13 +235,13 @@ def _rdna_result(rule: Rule, units: Value, unit: Value, doubt: Doubt) -> Value:
 def _ones_complement(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """Units are `top` / 2**26 and have C's sign. If all is zero, so is the unit."""
     products_top = maximum(patch.product("powers", 0).signed, patch.product("powers", 1).signed)
-    top = maximum((products_top.bitcast(f32) * 4.0).signed, _accumulator_top(patch.rule, c)) | c.signed & SIGN
+    top = maximum(products_top, _accumulator_top(patch.rule, c)) | c.signed & SIGN
     per_unit = _reciprocal(top, 26)
     units = (c * per_unit).to(i32)
     for k in range(2):
         term = patch.product("values", k) * per_unit
         units += term.to(i32) + (term.signed >> 31)
-    return _rdna_result(patch.rule, units, top.bitcast(f32) * 2.0**-26, doubt)
+    return _rdna_result(patch.rule, units, top.bitcast(f32) * 2.0**-26)
 
 
 def _floored_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
@@ -223,16 +258,31 @@ def _floored_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
         dropped &= both > _power(1 - F16.bias + 26)
     products = reduce(add, (_shift_down(part, _places(both - top)) for top, part in sums))
     units = _floor(select(dropped, 0.0, c_units)) + products
-    return _rdna_result(rule, units, (both - (26 << 23)).bitcast(f32), doubt)
+    return _rdna_result(rule, units, both.bitcast(f32) * 2.0**-26)
 
 
-STEPS: dict[str, Callable[[Patch, Value, Doubt], Value]] = {
-    "F": _fused,
-    "C1": _exact,
-    "C2": _flushed_tree,
-    "G": _truncated_groups,
-    "R3": _ones_complement,
-    "R4": _floored_groups,
-    "ideal": _exact,
-    "integer": _integer,
+def _finish_rdna(patch: Patch, d: Value, doubt: Doubt) -> Value:
+    if patch.rule.d is F16:
+        # After an overflow the unit is infinite, so no later step gives a finite number.
+        doubt(reduce(maximum, rows_of(d.signed & MAGNITUDE)) >= INFINITY)
+    return d
+
+
+class Path(NamedTuple):
+    step: Stage
+    start: Stage = _unchanged
+    finish: Stage = _unchanged
+    whole_instruction: bool = False  # `step` does all of an instruction's steps
+
+
+_EXACT = Path(_exact, _start_exact, whole_instruction=True)
+PATHS = {
+    "F": Path(_fused, _start_fused, _finish_fused, whole_instruction=True),
+    "C1": _EXACT,
+    "C2": Path(_flushed_tree, _start_tree),
+    "G": Path(_truncated_groups, _start_ordinary),
+    "R3": Path(_ones_complement, _start_ordinary, _finish_rdna),
+    "R4": Path(_floored_groups, _start_ordinary, _finish_rdna),
+    "ideal": _EXACT,
+    "integer": Path(_integer),
 }

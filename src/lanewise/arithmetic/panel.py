@@ -1,7 +1,7 @@
 """A panel: the rows of A or the columns of B, unpacked once into the form that the tile loops read.
 
 A panel is cut into strips, each a host vector of neighbouring rows (or columns). A strip holds several planes, and a
-plane has an entry for each k, each step or each block of scales.
+plane has an entry for each k, or for each block of scales, or just one.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lanewise.arithmetic.rule import Rule
 from lanewise.formats import Format
 from lanewise.llvm import Operand, Type, Value, concatenate, f32, f64, i8, intrinsic, maximum, u8, u32
 
-Plane = Literal["values", "scales", "scaled", "wide", "reach", "exponents", "powers", "partners"]
+Plane = Literal["values", "scales", "scaled", "wide", "norm", "lowest_bit", "exponents", "powers", "partners"]
 
 ROWS = 4  # of a patch; their exponents are the four bytes of a word
 ZERO_EXPONENT = -128  # so low that, in a saturating sum, a zero product never has the greatest exponent
@@ -43,13 +43,13 @@ class Panel:
             planes["scales"] = f32, self.depth // rule.scale_block
         if algorithm in ("C1", "ideal"):
             planes["wide"] = f64, self.depth  # with their scales
-            planes["reach"] = f32, self.depth // self.step
+            planes["norm"] = planes["lowest_bit"] = f32, 1  # of all of them
         elif rule.scale_block:
             planes["scaled"] = f32, self.depth
         if self.sparse and self.side == "a":
             planes["partners"] = u32, self.depth  # where in a plane of B each value's partner is
         if algorithm == "R3":
-            planes["powers"] = f32, self.depth  # 2**exponent, or 0
+            planes["powers"] = f32, self.depth  # 2**(exponent + 1), or 0
         if algorithm in ("G", "R4"):
             planes["exponents"] = u8 if self.side == "a" else u32, self.depth  # B's are in all four bytes
         return planes
@@ -67,11 +67,6 @@ class Panel:
         vector = u32[self.rule.lanes].size
         size = sum(type[self.rule.lanes].size * entries for type, entries in self._contents.values())
         return -(-size // vector) * vector
-
-    @property
-    def step(self) -> int:
-        """The elements along K that one step of the algorithm draws on."""
-        return self.rule.arithmetic.step << (self.sparse and self.side == "b")
 
     def entry_type(self, plane: Plane) -> Type:
         return self.planes[plane].type[self.rule.lanes]
@@ -107,8 +102,7 @@ class Patch:
 
     def _address(self, panel: Panel, plane: Plane, k: int) -> Value:
         if (plane, panel.side) not in self._starts:
-            span = {"reach": self.rule.arithmetic.step, "scales": self.rule.scale_block}.get(plane)
-            index = self._first // span if span else self._first
+            index = self._first // self.rule.scale_block if plane == "scales" else self._first
             start = panel.entry(self._a_strip if panel is self._a else self._b_strip, plane, index)
             if panel is self._a and self._a_lane is not None:
                 start += self._a_lane * panel.planes[plane].type.size
@@ -127,7 +121,7 @@ class Patch:
     def b_row(self, plane: Plane, k: int, row: Operand) -> Value:
         """The entries of B that meet a row's."""
         type = self._b.entry_type(plane)
-        if not self._a.sparse or plane == "reach":
+        if not self._a.sparse or plane in ("norm", "lowest_bit"):
             return self._address(self._b, plane, k).load(type, 16)
         partner = (self._address(self._a, "partners", k) + row * 4).load(u32)
         offset = partner if type.bits == 32 else partner * 2

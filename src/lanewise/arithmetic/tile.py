@@ -129,16 +129,17 @@ def _fast_patch(patch: Patch, c: Value, products: Operand) -> tuple[Value, Value
         mask = lanes.signed.to(i32)
         doubts.value |= mask if mask.type.lanes == rule.lanes else reduce(or_, fast.rows_of(mask))
 
-    step, stride = fast.STEPS[rule.arithmetic.algorithm], fast.products_per_step(rule)
-    c = fast.screen_accumulators(rule, c, doubt)
+    path = fast.PATHS[rule.arithmetic.algorithm]
+    stride = rule.products if path.whole_instruction else rule.arithmetic.step
+    c = path.start(patch, c, doubt)
     if isinstance(products, int) and products == stride:
-        c = step(patch, c, doubt)
+        c = path.step(patch, c, doubt)
     else:
         running = Variable(c)
         with for_range(0, products, stride) as first:
-            running.value = step(patch.skip(first.unsigned), running.value, doubt)
+            running.value = path.step(patch.skip(first.unsigned), running.value, doubt)
         c = running.value
-    fast.screen_results(rule, c, doubt)
+    c = path.finish(patch, c, doubt)
     return c, (doubts.value < 0).any()
 
 

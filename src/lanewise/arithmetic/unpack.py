@@ -1,5 +1,6 @@
 """From packed words to a panel."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +19,6 @@ from lanewise.llvm import (
     constant_table,
     f32,
     f64,
-    fma,
     for_range,
     i8,
     i32,
@@ -192,33 +192,32 @@ def _read_strip(panel: Panel, strip: Value, source: Source, start: Value, depth:
                     panel.entry(strip, "scaled", first, ahead).store(value * scale)
                 if "powers" in panel.planes:
                     power = maximum((value.unsigned & INFINITY).bitcast(f32), 2.0 ** (1 - format.bias))
-                    panel.entry(strip, "powers", first, ahead).store(select(value == 0, 0.0, power))
+                    panel.entry(strip, "powers", first, ahead).store(select(value == 0, 0.0, power + power))
                 ahead += 1
 
 
 def _measure(panel: Panel, strip: Value, depth: Value, scale_format: Format) -> None:
-    """Widens and scales the values. A step's reach is the square of their norm, in units of their lowest bit."""
-    rule, format = panel.rule, panel.format
-    run, wide = rule.scale_block or panel.step, f64[rule.lanes]
-    with for_range(0, depth, panel.step) as step:
-        squares, finest = Variable(const(wide, 0)), Variable(const(wide, 2.0**400))
-        with for_range(0, panel.step, run) as block:
-            first = step + block
-            scale: Operand = panel.load(strip, "scales", first // run).to(f64) if rule.scale_block else 1.0
-            below_least = Variable(const(u32[rule.lanes], INFINITY - 1))
-            with for_range(0, run) as k:
-                value = panel.load(strip, "values", first + k)
-                scaled = value.to(f64) * scale
-                panel.entry(strip, "wide", first + k).store(scaled)
-                squares.value = fma(scaled, scaled, squares.value)
-                below_least.value = minimum(below_least.value, (value.unsigned & MAGNITUDE) - 1)
-            least = maximum((below_least.value + 1).bitcast(f32), 2.0 ** (1 - format.bias)).to(f64)
-            lowest_bit = _leading_bit(least) * 2.0**-format.fraction_bits
-            if isinstance(scale, Value):
-                lowest_bit *= _leading_bit(scale) * 2.0**-scale_format.fraction_bits
-            finest.value = minimum(lowest_bit, finest.value)
-        reach = squares.value / (finest.value * finest.value)
-        panel.entry(strip, "reach", step // panel.step).store(reach.to(f32))
+    """Widens and scales the values, and finds each row's norm and the lowest bit that any of its values can have."""
+    rule, format, wide = panel.rule, panel.format, f64[panel.rule.lanes]
+    # The limit keeps a product's lowest bit so low that 53 bits above it are still within f32's range.
+    squares, lowest = Variable(const(wide, 0)), Variable(const(wide, 2.0**37))
+    run: Operand = rule.scale_block or depth
+    with for_range(0, depth, run) as first:
+        scale: Operand = panel.load(strip, "scales", first // run).to(f64) if rule.scale_block else 1.0
+        below_least = Variable(const(u32[rule.lanes], INFINITY - 1))  # zeros wrap round, and are never the least
+        with for_range(first, first + run) as k:
+            value = panel.load(strip, "values", k)
+            scaled = value.to(f64) * scale
+            panel.entry(strip, "wide", k).store(scaled)
+            squares.value += scaled * scaled
+            below_least.value = minimum(below_least.value, (value.unsigned & MAGNITUDE) - 1)
+        least = maximum((below_least.value + 1).bitcast(f32), 2.0 ** (1 - format.bias)).to(f64)
+        bit = _leading_bit(least) * 2.0**-format.fraction_bits
+        if isinstance(scale, Value):
+            bit *= _leading_bit(select(scale == 0, math.inf, scale)) * 2.0**-scale_format.fraction_bits
+        lowest.value = minimum(bit, lowest.value)
+    panel.entry(strip, "norm", 0).store(intrinsic("sqrt", squares.value).to(f32))
+    panel.entry(strip, "lowest_bit", 0).store(lowest.value.to(f32))
 
 
 def _leading_bit(x: Value) -> Value:

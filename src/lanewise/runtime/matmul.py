@@ -1,6 +1,7 @@
 """`lw.matmul`: a GPU's matrix arithmetic on NumPy arrays, with no kernel."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from lanewise import matrix
 from lanewise.arithmetic.batch import Codes, accumulate
 from lanewise.arithmetic.rule import rule_of, sign_modifiers
-from lanewise.emulator.device import Device
+from lanewise.emulator.counts import thread_count
 from lanewise.errors import Error
 from lanewise.formats import BF16, E8M0, SCALE_FORMATS, U2, XF32, Format, find_format
 from lanewise.matrix import MatrixInstruction
@@ -17,6 +18,10 @@ from lanewise.matrix.sparsity import compress
 from lanewise.targets import Target, find_target
 
 Array = NDArray[Any]
+
+# A search of the catalogue takes longer than a small product.
+_remembered = lru_cache(maxsize=256, typed=True)(matrix.instruction)
+_PLAIN = (str, int, bool, Target, type(None))
 
 
 def matmul(
@@ -39,6 +44,7 @@ def matmul(
     Scales are (M, K/32) and (N, K/32), or K/16. `fp16_ovfl` and `flush_f32` are MODE's bits. Other keywords are the
     instruction's modifiers, or filters as `lw.instruction` takes them.
     """
+    threads = thread_count(threads)
     a, b = _array("a", a), _array("b", b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise Error(f"cannot multiply shapes {a.shape} and {b.shape}: they must be (..., M, K) and (..., K, N)")
@@ -46,7 +52,6 @@ def matmul(
     a, b = np.atleast_2d(a), b.mT if b.ndim > 1 else b[None]  # both with K last
     scales = {side: _array(f"scale_{side}", s) for side, s in (("a", scale_a), ("b", scale_b)) if s is not None}
     inst = choose_instruction(target, instruction, a, b, scales, modifiers)
-    threads = Device(inst.target, threads).threads
     rule = rule_of(inst, fp16_ovfl=bool(fp16_ovfl), flush_f32=bool(flush_f32))
     sides = [_side(inst, "A", a, scales.get("a")), _side(inst, "B", b, scales.get("b"))]
     a_batch, b_batch = (_broadcast([each.array.shape[:-2] for each in side]) for side in sides)
@@ -111,7 +116,10 @@ def choose_instruction(
         if given is None:
             blocks = scale.shape[-1:]
             keywords.setdefault("scale_block", 16 if blocks == (-(-a.shape[-1] // 16),) != (1,) else 32)
-    inst = matrix.instruction(target, given, a=formats["a"], b=formats["b"], **keywords)
+    find = (
+        _remembered if all(type(each) in _PLAIN for each in (target, given, *keywords.values())) else matrix.instruction
+    )
+    inst = find(target, given, a=formats["a"], b=formats["b"], **keywords)
     if scales and not inst.scaled:
         raise Error(f"{inst} takes no scales; lw.instructions({inst.target.name!r}, scaled=True) lists those that do")
     if inst.layout("A").source_lanes or inst.layout("B").source_lanes:
