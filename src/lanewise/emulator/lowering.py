@@ -14,6 +14,7 @@ from lanewise.emulator.mode import ROUNDINGS, Mode
 from lanewise.errors import Error
 from lanewise.isa.effects import msb_field
 from lanewise.isa.instruction import Instruction, Kind, Operand
+from lanewise.targets import Target
 
 MATRIX_PREFIXES = ("v_mfma_", "v_smfmac_", "v_wmma_", "v_swmmac_")
 _SCALAR_CODES = 128
@@ -47,6 +48,9 @@ class RegisterFile(NamedTuple):
         if descriptor.target.has("agprs") and not descriptor.target.has("unified_registers"):
             return cls(2 * descriptor.vgprs, descriptor.vgprs)
         return cls(descriptor.vgprs, descriptor.accum_offset)
+
+    def name(self, number: int, target: Target) -> str:
+        return f"a{number - self.first_agpr}" if target.has("agprs") and number >= self.first_agpr else f"v{number}"
 
     def renumber(self, instruction: Instruction, vgpr_msb: int) -> Instruction:
         operands = instruction.operands
@@ -122,7 +126,7 @@ def find_emitter(name: str) -> Emitter:
         return EMITTERS[name]
     if name in OPERATIONS:
         return partial(expand, OPERATIONS[name])
-    if name.startswith(MATRIX_PREFIXES):
+    if name.startswith(MATRIX_PREFIXES) and "_ld_scale" not in name:
         emitter: Emitter = import_module("lanewise.emulator.mma").multiply  # most kernels need none of that code
         return emitter
     raise Error(refusals.reason(name))

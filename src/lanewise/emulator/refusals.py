@@ -11,6 +11,7 @@ _BY_NAME = {
     r"ds_(add|sub)_gs_reg_rtn|ds_bvh_\w+|global_atomic_ordered_add_b64|v_screen_partition\w+": "it is for graphics",
     r"s_rfe_\w+|tensor_save|tensor_stop": "it is for the trap handler",
     r"s_subvector_loop_\w+": "LLVM assembles it, but the RDNA3 guide has no such instruction",
+    r"v_\w+_ld_scale\w+": "it is the first half of a scaled matrix instruction, and the second does not follow",
     r"s_code_end": "it is padding after the end of the code",
 }
 _BY_FIELD = {"gds": _NO_GDS, "tfe": "TFE is for partially resident textures"}

@@ -9,14 +9,32 @@ from lanewise.emulator.memory import access, atomics
 from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
+from lanewise.emulator.state import Status
 from lanewise.llvm import Value, const, if_, intrinsic, lane_numbers, select, u32, u64
+
+_HAS_READ, _HAS_YIELDED = 1, 2
 
 
 def _window(h: Handler, addresses: Value, addend: Value, size: int, second: bool = False) -> Lanes:
     return access.in_window(h, "lds", addresses, addend, size, h.exec, access.address_buffer(h, second))
 
 
+def _keep_in_step(h: Handler, kind: AccessKind) -> None:
+    """A wave that has read LDS since its last barrier lets the others catch up, once, before it writes there.
+
+    Waves run side by side on hardware, and tuned kernels (aiter's attention, for one) count on that: they reuse a
+    buffer with no barrier, as no wave lags by hundreds of instructions. The race check still reports it.
+    """
+    if kind == "load":
+        h.wave.lds_history |= _HAS_READ
+    elif kind == "store":
+        with if_(h.wave.lds_history == _HAS_READ, likely=False):
+            h.wave.lds_history = _HAS_YIELDED
+            h.stop(Status.PAUSED)
+
+
 def locate(h: Handler, size: int, kind: AccessKind) -> Lanes:
+    _keep_in_step(h, kind)
     return _window(h, h.vgpr("vaddr"), h.immediate("offset"), size)
 
 
@@ -29,6 +47,7 @@ def _locate_by_lane(h: Handler, size: int, kind: AccessKind) -> Lanes:
 
 
 def _two_addresses(kind: AccessKind, size: int, stride: int, h: Handler) -> None:
+    _keep_in_step(h, kind)
     # Both are located first, as the result may overwrite the address.
     both = [_window(h, h.vgpr("vaddr"), h.immediate(f"offset{n}") * (size * stride), size, bool(n)) for n in (0, 1)]
     for index, (lanes, role) in enumerate(zip(both, ("vdata", "vdata1"), strict=True)):
