@@ -71,12 +71,13 @@ def add_kernel(x, y, out, n, BLOCK: tl.constexpr):
 
 @case("add", torch.float32, 5001)
 @case("add_global", torch.float32, 5001, pointers="global")
+@case("add_cluster", torch.float32, 5001, num_ctas=4, targets=("gfx1250",))
 @case("add_f16", torch.float16, 4096)
 @case("add_bf16", torch.bfloat16, 3000)
 @case("add_f64", torch.float64, 3000)
-def _add(dtype, n):
+def _add(dtype, n, **options):
     x, y, out = torch.randn(n).to(dtype), torch.randn(n).to(dtype), unwritten(n + 8, dtype=dtype)
-    compiled = add_kernel[(triton.cdiv(n, 1024),)](x, y, out, n, BLOCK=1024)
+    compiled = add_kernel[(triton.cdiv(n, 1024),)](x, y, out, n, BLOCK=1024, **options)
     assert torch.equal(out[:n], (x.double() + y.double()).to(dtype))
     assert out[n:].isnan().all()
     return compiled
@@ -299,14 +300,20 @@ def matmul(a, b, c, tile=(64, 64, 32), precision="ieee", **options):
     return matmul_kernel[(tiles,)](a, b, c, m, n, k, *tile, precision, **options)
 
 
+def random_matrix(dtype, *shape):
+    """Without the values that some matrix cores lose by design, which the tests of the arithmetic cover."""
+    values = torch.randn(shape, dtype=torch.float64)
+    if dtype.itemsize == 1:  # gfx950 aligns 8-bit products to 13 bits
+        values = (8 * values).round() / 8
+    return (values * (values.abs() >= torch.finfo(dtype).tiny)).to(dtype)  # gfx90a flushes subnormals
+
+
 def operands(dtype, m, n, k):
     """A, B, and room for their product."""
     if dtype is torch.int8:
         a, b = (torch.randint(-128, 128, shape, dtype=dtype) for shape in ((m, k), (k, n)))
         return a, b, unwritten(m, n, dtype=torch.int32)
-    a, b = (torch.randn(shape, dtype=torch.float64).to(dtype) for shape in ((m, k), (k, n)))
-    if dtype is torch.float16:  # gfx90a's matrix cores flush subnormal inputs
-        a, b = (each * (each.abs() >= torch.finfo(dtype).tiny) for each in (a, b))
+    a, b = random_matrix(dtype, m, k), random_matrix(dtype, k, n)
     return a, b, unwritten(m, n, dtype=dtype if dtype is torch.float64 else torch.float32)
 
 
@@ -389,7 +396,7 @@ def scaled_operand(kind, rows, k):
         magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
         packed, values = codes[:, ::2] | codes[:, 1::2] << 4, torch.cat([magnitudes, -magnitudes])[codes.long()]
     else:
-        values = torch.randn(rows, k).to({"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}[kind])
+        values = random_matrix({"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}[kind], rows, k)
         packed = values.view(torch.uint8)
     scales = torch.randint(124, 131, (rows, k // 32), dtype=torch.uint8)
     return packed, scales, values.double() * (2 ** (scales.double() - 127)).repeat_interleave(32, 1)
@@ -448,11 +455,10 @@ def descriptor_matmul_kernel(a, b, c, k):
 
 
 @case("descriptor_matmul")
-@case("descriptor_matmul_cluster", num_ctas=2, num_stages=1, targets=("gfx1250",))
-def _descriptor_matmul(**options):
+def _descriptor_matmul():
     matrices = operands(torch.float16, 100, 88, 136)
     descriptors = map(TensorDescriptor.from_tensor, matrices, ([64, 32], [32, 64], [64, 64]))
-    compiled = descriptor_matmul_kernel[(2, 2)](*descriptors, 136, **options)
+    compiled = descriptor_matmul_kernel[(2, 2)](*descriptors, 136)
     assert_product(*matrices)
     return compiled
 
@@ -465,9 +471,11 @@ def descriptor_copy_kernel(source, destination, corner):
 @case("descriptor_1d", (100,), [64], (48,))
 @case("descriptor_3d", (3, 5, 24), [2, 4, 16], (2, 3, 16))
 @case("descriptor_5d", (3, 2, 3, 5, 12), [2, 2, 2, 4, 8], (2, 0, 1, 2, 8))
-def _descriptor_copy(shape, block, corner):
+@case("descriptor_cluster", (100, 88), [64, 64], (48, 32), num_ctas=2, targets=("gfx1250",))
+def _descriptor_copy(shape, block, corner, **options):
     x, out, expected = torch.randn(shape), torch.zeros(shape), torch.zeros(shape)
-    compiled = descriptor_copy_kernel[(1,)](*(TensorDescriptor.from_tensor(each, block) for each in (x, out)), corner)
+    source, destination = (TensorDescriptor.from_tensor(each, block) for each in (x, out))
+    compiled = descriptor_copy_kernel[(1,)](source, destination, corner, **options)
     tile = tuple(slice(start, start + size) for start, size in zip(corner, block, strict=True))
     expected[tile] = x[tile] + 1
     assert torch.equal(out, expected)
@@ -488,6 +496,3 @@ def _transpose():
     compiled = transpose_kernel[(2, 3)](x, out, 40, 72, BLOCK=32)
     assert torch.equal(out, x.T)
     return compiled
-
-
-case("matmul_cluster", torch.float16, _ALIGNED, num_ctas=4, num_stages=1, targets=("gfx1250",))(_matmul)

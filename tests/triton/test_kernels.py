@@ -18,7 +18,7 @@ SPECIAL = {
     "gfx1100": "matmul_bf16 matmul_int8 atomics_f16 spin_lock",
     "gfx1201": "matmul_fp8 matmul_int8 attention",
     "gfx1250": "matmul_fp8 dot_scaled_mixed attention descriptor_matmul descriptor_1d descriptor_3d descriptor_5d "
-    "descriptor_in_kernel descriptor_matmul_cluster matmul_cluster",
+    "descriptor_in_kernel descriptor_cluster add_cluster",
 }
 
 
