@@ -74,7 +74,7 @@ def narrow(
         code = minimum(code, beyond if away is None else select(away, const(u32, beyond), greatest))
     if not (saturate and format.non_finite == "negative_zero"):
         code = select(is_finite, code, beyond)
-    sign = x.unsigned >> 31 << width
+    sign = x.unsigned >> 31 << width if format.signed else 0
     if format.non_finite == "negative_zero":
         return select(is_nan, 1 << width, select(code == 0, code, code | sign))
     if format.bits == 16:
