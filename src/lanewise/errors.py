@@ -9,6 +9,10 @@ class Error(Exception):
     """Bad input, or a case that lanewise does not support. The message names the cause."""
 
 
+class TimingWarning(UserWarning):
+    """A kernel that is tuned by hand relies on how long instructions take, where the ISA guide asks for a wait."""
+
+
 class KernelError(Error):
     """A fault in a running kernel. `kind` says which."""
 

@@ -49,6 +49,14 @@ class Kernel:
     cluster_dims: tuple[int, int, int] | None
     metadata: Mapping[str, Any]
 
+    @property
+    def start(self) -> int:
+        """Where a wave starts: past the 256 bytes of fallback code, if the kernel's arguments are preloaded."""
+        preloads = (
+            self.descriptor.target.has("preload_prologue") and self.descriptor["user_sgpr_kernarg_preload_length"]
+        )
+        return self.entry + (256 if preloads else 0)
+
 
 def _optional(record: object, key: str, kind: type[_T]) -> _T | None:
     if not isinstance(record, dict):

@@ -1,8 +1,6 @@
 """`lw.Device`, the modules that it loads, and their kernels."""
 
 import math
-import operator
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +13,7 @@ from lanewise.codeobject.reader import Source
 from lanewise.emulator.arguments import ArgumentLayout, Arguments
 from lanewise.emulator.arrays import Span, is_array, span_of
 from lanewise.emulator.checks.ordering import Paths
+from lanewise.emulator.counts import checked_count, thread_count
 from lanewise.emulator.dispatch import Dispatch, Report
 from lanewise.emulator.observer import Observer, added_observers, checking_observers
 from lanewise.emulator.program import Program
@@ -44,16 +43,6 @@ def _checks(check: str | Iterable[str] | None) -> frozenset[str]:
     return frozenset(each for name in names for each in _CHECK_SETS.get(name, (name,)))
 
 
-def _count(value: Any, name: str, least: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise Error(f"{name} must be a whole number, not {value!r}") from None
-    if count < least:
-        raise Error(f"{name} must be at least {least}, not {count}")
-    return count
-
-
 def _dimensions(size: Any, name: str, least: int) -> Dimensions:
     if type(size) is int and size >= least:
         return size, 1, 1
@@ -61,12 +50,8 @@ def _dimensions(size: Any, name: str, least: int) -> Dimensions:
     if not 1 <= len(sizes) <= 3:
         raise Error(f"the {name} must have one, two or three sizes, not {size!r}")
     label = f"a {name} size"
-    x, y, z = [_count(each, label, least) for each in sizes] + [1] * (3 - len(sizes))
+    x, y, z = [checked_count(each, label, least) for each in sizes] + [1] * (3 - len(sizes))
     return x, y, z
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Device:
@@ -84,10 +69,12 @@ class Device:
         max_instructions: int | None = None,
     ) -> None:
         self.target = find_target(target)
-        self.threads = usable_cores() if threads is None else _count(threads, "threads", 1)
+        self.threads = thread_count(threads)
         self.checks = _checks(check)
         self._observers = checking_observers(self.checks)
-        self.max_instructions = None if max_instructions is None else _count(max_instructions, "max_instructions", 0)
+        self.max_instructions = (
+            None if max_instructions is None else checked_count(max_instructions, "max_instructions", 0)
+        )
         self._registered: dict[int, object] = {}
 
     def __repr__(self) -> str:
@@ -181,7 +168,7 @@ class Kernel:
     @property
     def _layout(self) -> ArgumentLayout:
         """The kernel is translated once for each set of observers."""
-        image, observers = self._image, self.device._observers + added_observers.get()
+        image, observers = self._image, added_observers.get() + self.device._observers
         if observers not in self._layouts:
             paths = self._paths()
             seeing = paths.observers + observers if paths else observers
@@ -191,7 +178,7 @@ class Kernel:
 
     def _paths(self) -> Paths | None:
         """What the checks of waits and wait states must follow at run time, if anything."""
-        kinds = self.device.checks.intersection(KINDS) if os.environ.get("ORDERING") else frozenset()
+        kinds = self.device.checks.intersection(KINDS)
         paths = Paths(self._image.code, self.info, self._image.bytes.data, kinds) if kinds else None
         return paths if paths and paths.observers else None
 
@@ -250,7 +237,7 @@ class Kernel:
         device, layout = self.device, self._layout
         key = (
             _dimensions(block, "block", 1),
-            _count(lds_bytes, "lds_bytes", 0),
+            checked_count(lds_bytes, "lds_bytes", 0),
             self.info.cluster_dims or (1, 1, 1) if cluster is None else _dimensions(cluster, "cluster", 1),
         )
         shape = self._shapes.get(key) or self._shapes.setdefault(key, self._shape(*key))

@@ -16,28 +16,23 @@ _FAR = 1 << 32  # bytes from any array, at which naming the nearest no longer he
 
 def describe_code(program: Program, pc: int) -> str:
     """The instruction at `pc`, with its place in the code and in the source."""
-    from lanewise.isa.printer import format_instruction
+    from lanewise.isa.places import describe_instruction
 
     if not program.is_code(pc):
         return "an address outside the code"
-    instruction = program.decode(pc)
-    if instruction is None:
-        text = f".long {int.from_bytes(program.image[pc : pc + 4], 'little'):#010x}"
-    else:
-        text = format_instruction(instruction, program.machine.target, program.machine.wave_size)
-    starts = [(symbol.address, name) for name, symbol in program.code.functions.items() if symbol.address <= pc]
-    start, name = max(starts, default=(0, "image"))
-    line = program.code.source_line(pc)
-    return f"`{text}` at {name}+{pc - start:#x}" + (f" ({line[0]}:{line[1]})" if line else "")
+    return describe_instruction(program.code, program.image, program.machine.wave_size, pc)
 
 
-def describe_wave(residence: Residence, index: int, clusters: Dimensions, cluster: int | None = None) -> str:
-    """A wave of the cluster (or lone workgroup) of that number in the grid; by default, of the resident one."""
+def workgroup_of(residence: Residence, index: int, clusters: Dimensions, cluster: int | None = None) -> tuple[int, ...]:
+    """For a wave of the cluster (or lone workgroup) of that number in the grid; by default, of the resident one."""
     cluster = residence.slot.index if cluster is None else cluster
     sizes = residence.shape.cluster
     outer, inner = unflatten(cluster, clusters), unflatten(index // residence.waves_per_group, sizes)
-    workgroup = tuple(a * size + b for a, size, b in zip(outer, sizes, inner, strict=True))
-    return f"workgroup {workgroup}, wave {index % residence.waves_per_group}"
+    return tuple(a * size + b for a, size, b in zip(outer, sizes, inner, strict=True))
+
+
+def describe_wave(residence: Residence, index: int, clusters: Dimensions, cluster: int | None = None) -> str:
+    return f"workgroup {workgroup_of(residence, index, clusters, cluster)}, wave {index % residence.waves_per_group}"
 
 
 def describe_lanes(mask: int) -> str:

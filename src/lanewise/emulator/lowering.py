@@ -111,7 +111,7 @@ def steps(instruction: Instruction, context: Context, mode: Mode) -> Iterator[In
     if instruction.pair:
         parts = list(_in_sequence(instruction, instruction.pair))
     elif "dpp_ctrl" in fields or "dpp8" in fields:
-        parts = dpp.lower(instruction)
+        parts = dpp.lower(instruction, mode.target)
     else:
         parts = barriers.lower(instruction) if name == "s_barrier" else [instruction]
     for part in parts:

@@ -37,6 +37,7 @@ class Trait:
     DPP = 1 << 8
     COPIES_TO_LDS = 1 << 9
     COPIES_FROM_LDS = 1 << 10
+    EXPERT = 1 << 11  # it runs in expert scheduling mode
     VECTOR = VALU | MATRIX | VMEM | DS
 
 
@@ -58,7 +59,7 @@ _IGNORES_EXEC = "v_readlane|v_writelane|tensor_"
 _IMPLICIT_READS = {
     "exec": r"s_\w+_(save|wr)exec|s_cbranch_exec",
     "vcc": "v_div_fmas|s_cbranch_vcc",
-    "m0": r"[sv]_movrel|v_swaprel|s_sendmsg(halt)?$|s_ttracedata$|ds_\w+_addtid|ds_append|ds_consume|ds_gws|cluster_load",
+    "m0": r"[sv]_movrel|v_swaprel|s_sendmsg(halt)?$|s_ttracedata$|ds_(\w+_addtid|append|consume|gws)|cluster_load",
     "scc": "s_cbranch_scc|s_cselect|s_cmov|s_addc|s_subb|s_(add|sub)_co_ci",
 }
 _IMPLICIT_WRITES = {
@@ -71,6 +72,7 @@ _IMPLICIT_WRITES = {
 _RELATIVE = {"src0": "[sv]_movrels|v_swaprel", "vdst": "v_movrels?d|v_swaprel", "sdst": "s_movrels?d"}
 _PACKED_DWORDS = "v_pk_(add|mul|fma)_f32"
 _SPECIALS = {Special.SCC: 1 << SCC, Special.VCCZ: 3 << VCC, Special.EXECZ: EXEC_MASK}
+_SCHED_MODE = 26  # a hardware register of gfx12
 # Which two bits of s_set_vgpr_msb extend each operand; the first four are also the bits of s_set_gpr_idx_on.
 _OPERAND_FIELDS = {"src0": 0, "src1": 1, "src2": 2, "vdst": 3, "vaddr": 0, "vdata": 1, "vdata1": 2}
 
@@ -83,12 +85,15 @@ def msb_field(instruction: Instruction, role: str) -> int | None:
 
 
 class Numbering(NamedTuple):
-    """The state that changes which registers an instruction names."""
+    """The state that changes which registers an instruction names, and who guards them."""
 
     vgpr_msb: int = 0
     indexed: int = 0  # the operands that s_set_gpr_idx_on moves
+    expert: bool = False
 
     def after(self, instruction: Instruction) -> "Numbering":
+        if instruction.name == "s_setreg_imm32_b32" and instruction.fields["simm16"] & 0x7FF == _SCHED_MODE:
+            return self._replace(expert=int(instruction.operands["src0"].value) & 3 == 2)
         if instruction.name == "s_set_vgpr_msb":
             return self._replace(vgpr_msb=instruction.fields["simm16"] & 0xFF)
         if instruction.name in ("s_set_gpr_idx_on", "s_set_gpr_idx_off", "s_set_gpr_idx_mode"):
@@ -184,7 +189,7 @@ _registers = _Registers()
 
 def _narrow(operands: dict[str, int], instruction: Instruction, plan: _Plan, numbering: Numbering) -> None:
     """Apply what moves an operand, or makes it use only part of its registers."""
-    fields = instruction.fields
+    fields, moved = instruction.fields, numbering.vgpr_msb or numbering.indexed
     for role, bit in plan.halves:
         if operands.get(role, 0) > SCALARS:
             low = operands[role] & -operands[role]
@@ -196,7 +201,7 @@ def _narrow(operands: dict[str, int], instruction: Instruction, plan: _Plan, num
             low, high = (fields.get(name, 0) >> OP_SEL_BITS[role] & 1 for name in ("op_sel", "op_sel_hi"))
             if low == high:
                 registers = (registers & -registers) * (12 if high else 3)
-        if any(numbering) and (field := msb_field(instruction, role)) is not None:
+        if moved and (field := msb_field(instruction, role)) is not None:
             moves = plan.traits & (Trait.VALU | Trait.MATRIX) and numbering.indexed >> field & 1
             registers = 0 if moves else registers << 512 * (numbering.vgpr_msb >> 2 * field & 3)
         operands[role] = registers
@@ -211,7 +216,7 @@ def effects_of(instruction: Instruction, target: Target, wave_size: int, numberi
     traits, reads, writes, slots, halves, packed = plan
     given = instruction.operands
     operands = {role: _registers[given[role]] for role, _, _ in slots}
-    if halves or packed or numbering != PLAIN:
+    if halves or packed or numbering.vgpr_msb or numbering.indexed:
         _narrow(operands, instruction, plan, numbering)
     sources = 0
     for role, is_read, is_written in slots:
@@ -222,7 +227,7 @@ def effects_of(instruction: Instruction, target: Target, wave_size: int, numberi
     if instruction.pair:
         other = effects_of(instruction.pair, target, wave_size, numbering)
         sources, writes = sources | other.sources, writes | other.writes
-    return Effects(instruction, traits, reads | sources, writes, sources, operands)
+    return Effects(instruction, traits | Trait.EXPERT * numbering.expert, reads | sources, writes, sources, operands)
 
 
 def first_run(registers: int, target: Target) -> Operand:

@@ -15,6 +15,11 @@ def assemble(text: str, target: Target | str | None = None, *, wave: int | None 
 
     `target` and `wave` default to what the text declares. `file` is the name that errors show.
     """
+    return assemble_program(text, target, wave=wave, file=file)[0]
+
+
+def assemble_program(text: str, target: Target | str | None, *, wave: int | None, file: str) -> tuple[bytes, Program]:
+    """The same bytes, with what the assembler has learnt about the text."""
     if not isinstance(text, str):
         raise Error(f"assembly text is given as a str, not as {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
@@ -23,4 +28,5 @@ def assemble(text: str, target: Target | str | None = None, *, wave: int | None 
     chosen = declared_target(lines) if target is None else find_target(target)
     wave_size = declared_wave_size(lines, chosen, wave)
     column_name(chosen, wave_size)
-    return Program(chosen, wave_size).assemble(lines, run_directive)
+    program = Program(chosen, wave_size)
+    return program.assemble(lines, run_directive), program

@@ -1,7 +1,7 @@
 """A file being assembled: its sections and symbols, and the values that are filled in at the end."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lanewise import codeobject
@@ -9,6 +9,8 @@ from lanewise.codeobject import Binding, Relocation, RelocationKind, Section, Sy
 from lanewise.errors import Error
 from lanewise.isa.assembler.instructions import Assembled, assemble_instruction
 from lanewise.isa.assembler.reading import Code
+from lanewise.isa.instruction import Kind, Operand
+from lanewise.isa.operands import scalar_bank
 from lanewise.isa.syntax.expressions import SYMBOL, Address, Expression, Label, Scope
 from lanewise.isa.syntax.immediates import PREDEFINED_SYMBOLS
 from lanewise.isa.syntax.source import Cursor, listing
@@ -51,17 +53,20 @@ class Program:
         self.flags = codeobject.header_flags(target)
         self.lines: Iterator[Code] = iter(())  # those still to come; a directive that opens a block takes its own
         self.at_end: list[Callable[[], None]] = []
+        self.line_numbers: dict[tuple[str, int], int] = {}  # of each instruction, by its section and offset
         self._size = 0
+        self._counts_registers = False
         self._assembled: dict[str, Assembled] = {}
         predefined = PREDEFINED_SYMBOLS | dict.fromkeys(_REGISTER_COUNTS, 0)
         for name, value in (predefined | {".amdgcn.gfx_generation_number": target.major}).items():
             self.scope.set_number(name, value)
 
-    def assemble(self, lines: Iterable[Code], run_directive: Callable[["Program", Cursor], None]) -> bytes:
+    def assemble(self, lines: Sequence[Code], run_directive: Callable[["Program", Cursor], None]) -> bytes:
         self.lines = iter(lines)
+        self._counts_registers = any(".amdgcn.next_free" in text for _, text in lines)
         for line, text in self.lines:
             cursor = Cursor(line, text)
-            if self._read_definitions(cursor) or cursor.at_end:
+            if (":" in text or "=" in text) and (self._read_definitions(cursor) or cursor.at_end):
                 continue
             if cursor.sees("."):
                 run_directive(self, cursor)
@@ -94,12 +99,12 @@ class Program:
             raise cursor.error(f"section {self.section.name} does not hold code; put .text before this", start)
         if self.section.size % 4:
             raise cursor.error("an instruction must start at a multiple of 4 bytes; put .p2align 2 before it", start)
-        place = Label(self.section.name, self.section.size)
+        self.line_numbers[self.section.name, self.section.size] = cursor.line.number
         self.emit(assembled.code, cursor)
-        for name, count in zip(_REGISTER_COUNTS, assembled.register_counts, strict=True):
-            if count > (self.scope.known(self.scope.variables[name]) or 0):
-                self.scope.set_number(name, count)
+        if self._counts_registers:
+            self._count_registers(assembled.operands)
         if assembled.pending:
+            place = Label(self.section.name, self.section.size - len(assembled.code))
             expression, position = assembled.pending
             size = assembled.pending_bytes
             if assembled.is_branch:
@@ -107,6 +112,12 @@ class Program:
             else:
                 place = place._replace(offset=place.offset + (len(assembled.code) - size if size > 2 else 0))
                 self.fill_later(place, size, expression, cursor, position, is_literal=True)
+
+    def _count_registers(self, operands: list[Operand]) -> None:
+        limits = ((Kind.VGPR, 256), (Kind.SGPR, len(scalar_bank(0, self.target))))
+        for name, (kind, limit) in zip(_REGISTER_COUNTS, limits, strict=True):
+            ends = [int(first) + count for other, first, count in operands if other is kind and first < limit]
+            self.scope.set_number(name, max([self.scope.known(self.scope.variables[name]) or 0, *ends]))
 
     def reserve(self, count: int, cursor: Cursor) -> None:
         self._size += count

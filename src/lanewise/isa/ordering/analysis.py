@@ -2,14 +2,16 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from lanewise.codeobject import CodeObject, Kernel
-from lanewise.isa.effects import Effects
+from lanewise.codeobject import CodeObject
+from lanewise.isa.effects import Effects, Trait
+from lanewise.isa.ordering.dependencies import Dependencies
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Code, Flow, Step
 from lanewise.isa.ordering.hazards import Hazards
+from lanewise.isa.ordering.unfilled import unfilled_reads
 from lanewise.isa.ordering.waits import Waits, is_flat
 from lanewise.targets import Target
 
@@ -29,20 +31,24 @@ class Tracker(Protocol):
 
 
 def trackers(kinds: Iterable[str], target: Target, effects: Mapping[int, Effects]) -> list[Tracker]:
-    return [tracker(target, effects) for tracker in (Waits, Hazards) if tracker.kind in kinds]
+    found: list[Tracker] = [Waits(target, effects), Hazards(target, effects)]
+    if target.major > 11 and any(each.traits & Trait.EXPERT for each in effects.values()):
+        found.append(Dependencies(target, effects))
+    return [tracker for tracker in found if tracker.kind in kinds]
 
 
-def code_of(code: CodeObject, kernel: Kernel, image: bytes | bytearray | memoryview) -> Code:
+def flow_of(code: CodeObject, image: bytes | memoryview, start: int, wave_size: int) -> Flow:
     entries = {each.entry for each in code.kernels.values()}
-    return Code(
+    described = Code(
         image,
         code.target,
-        kernel.descriptor.wave_size,
+        wave_size,
         tuple(
             range(segment.address, segment.address + segment.size) for segment in code.segments if segment.executable
         ),
         tuple({symbol.address for symbol in code.functions.values()} - entries),
     )
+    return Flow(described, start)
 
 
 def _propagate(flow: Flow, tracker: Tracker, findings: list[Finding]) -> None:
@@ -77,20 +83,19 @@ def possible_findings(flow: Flow, kinds: Iterable[str] = KINDS) -> list[Finding]
     return findings
 
 
-def distinct_findings(flow: Flow, kinds: Iterable[str] = KINDS) -> list[Finding]:
+def distinct_findings(flow: Flow, excuse: Callable[[Finding], bool]) -> list[Finding]:
     """In the order of the code, without those that mending an earlier one would mend too."""
-    findings = possible_findings(flow, kinds)
+    findings = [*possible_findings(flow), *unfilled_reads(flow)]
     # A flat load needs only the counter of the memory that it reaches, and which that is shows only when it runs.
-    queues = Counter(
-        (first, second) for first, second, _ in {(f.first, f.second, f.queue) for f in findings if f.kind == "wait"}
-    )
+    loads = {(finding.first, finding.second, finding.queue) for finding in findings if finding.queue is not None}
+    queues = Counter(load[:2] for load in loads)
     distinct: dict[Hashable, Finding] = {}
     covered = set()
     for finding in sorted(findings, key=lambda finding: (finding.second, -finding.severity)):
-        kind, first, second = finding[:3]
-        if kind == "wait" and is_flat(flow.effects[first]) and queues[first, second] < 2:
+        if finding.queue is not None and is_flat(flow.effects[finding.first]) and queues[finding[1:3]] < 2:
             continue
-        if (first, finding.queue) not in covered:
-            covered.add((first, finding.queue))
-            distinct.setdefault((second, finding.queue), finding)
+        sort = finding.kind, finding.queue, excuse(finding)
+        if (finding.first, sort) not in covered:
+            covered.add((finding.first, sort))
+            distinct.setdefault((finding.second, sort), finding)
     return list(distinct.values())

@@ -18,7 +18,7 @@ Step = tuple[int, Effects]  # an instruction's address, and what it does
 
 
 class Code(NamedTuple):
-    image: bytes | bytearray | memoryview
+    image: bytes | memoryview
     target: Target
     wave_size: int
     ranges: tuple[range, ...]  # of the addresses that hold code
@@ -66,18 +66,21 @@ def _destination(instruction: Instruction, following: int, addresses: dict[int, 
 class Flow:
     """A call through an unknown pointer may go to any function, and a return to the place after any call."""
 
-    def __init__(self, code: Code, start: int, numbering: Numbering = PLAIN) -> None:
+    def __init__(self, code: Code, start: int) -> None:
         self.code, self.start = code, start
         self.effects: dict[int, Effects] = {}
         self.undecoded: set[int] = set()  # where a path runs into something that is no instruction
         self._successors: dict[int, list[int]] = {}  # of each instruction that transfers control
         self._return_sites: list[int] = []
-        self._pending: list[tuple[int, Numbering, dict[int, int]]] = [(start, numbering, {})]
+        self._pending: list[tuple[int, Numbering, dict[int, int]]] = [(start, PLAIN, {})]
         leaders = set()
         while self._pending:
             leaders.add(self._pending[-1][0])
             self._walk(*self._pending.pop())
         self.blocks = {pc: self._block(pc, leaders) for pc in leaders}
+
+    def following(self, pc: int) -> list[int]:
+        return self._successors.get(pc, [pc + self.effects[pc].instruction.size])
 
     def _walk(self, pc: int, numbering: Numbering, addresses: dict[int, int]) -> None:
         image, target, wave_size, ranges, _ = self.code
@@ -115,6 +118,10 @@ class Flow:
             return reach(known or self.code.functions)
         if instruction.name.startswith("s_cbranch"):
             return reach([*known, following])
+        if is_indirect(instruction) and destination in self._return_sites:
+            return self._return_sites
+        if following in addresses.values():  # a call by hand: the return address is worked out first
+            self._return_sites += reach([following])
         return reach(known) or self._return_sites
 
     def _block(self, pc: int, leaders: set[int]) -> Block:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lanewise.isa.effects import Effects, Trait
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Step, is_indirect
-from lanewise.isa.ordering.rules import Gap, rules
+from lanewise.isa.ordering.rules import Gap, Rule, rules, wait_states
 from lanewise.isa.syntax.immediates import DEPENDENCY_COUNTERS
 from lanewise.isa.table import Form
 from lanewise.targets import Target
@@ -16,6 +16,7 @@ from lanewise.targets import Target
 Window = tuple[int, Gap]
 
 _ADJACENT = Gap()
+_LONGEST_NOP = 8  # wait states; LLVM makes none longer
 
 
 class _Part(NamedTuple):
@@ -24,7 +25,7 @@ class _Part(NamedTuple):
     opens: int
     closes: int
     reach: int  # the most wait states that any rule asks for after it
-    states: int
+    counts: bool  # as a wait state
 
 
 class _Parts(dict[Form | None, _Part]):
@@ -39,7 +40,7 @@ class _Parts(dict[Form | None, _Part]):
             sum(1 << n for n, _ in opened),
             sum(1 << n for n, rule in numbered if rule.second.admits(effects)),
             max((rule.states for _, rule in opened), default=0),
-            self._target.major == 9 or bool(effects.traits & (Trait.VALU | Trait.MATRIX)),
+            wait_states(effects, self._target) > 0,
         )
         return part
 
@@ -57,16 +58,13 @@ class Hazards:
     def _part(self, effects: Effects) -> _Part:
         return self._parts.get(effects.instruction.form) or self._parts.add(effects)
 
-    def _states(self, effects: Effects) -> int:
-        if effects.instruction.name == "s_nop" and self._target.major == 9:
-            return (effects.instruction.fields["simm16"] & 15) + 1
-        return self._part(effects).states
-
     def _widened(self, gap: Gap, steps: Sequence[Step]) -> Gap:
-        states, transcendentals, works, drains, f64_product = gap
+        states, transcendentals, works, drains, f64_product, products = gap
         for _, effects in steps:
             name, traits = effects.instruction.name, effects.traits
-            states += self._states(effects)
+            states += wait_states(effects, self._target)
+            if traits & Trait.MATRIX:
+                products |= effects.writes
             if self._target.major == 9:
                 f64_product |= name.startswith("v_mfma_f64")
                 continue
@@ -75,7 +73,7 @@ class Hazards:
             drains |= bool(traits & (Trait.VMEM | Trait.DS))
             if name == "s_waitcnt_depctr":
                 drains |= not DEPENDENCY_COUNTERS["depctr_va_vdst"].read(effects.instruction.fields["simm16"])
-        return Gap(states, transcendentals, works, drains, f64_product)
+        return Gap(states, transcendentals, works, drains, f64_product, products)
 
     def _judge(
         self, candidates: int, first_pc: int, gap: Gap, between: Sequence[Step], step: Step, states: int
@@ -94,12 +92,32 @@ class Hazards:
                     continue
             if between:
                 gap, between = self._widened(gap, between), ()
+            if gap.products and first.traits & Trait.MATRIX and shared & first.writes and rule.second.registers:
+                # Matrix instructions finish in order, so only the last that wrote an operand matters.
+                whole = rule.second.registers(second) if second.traits & ~Trait.EXPERT != Trait.VALU else shared
+                if whole & gap.products:
+                    continue
             needed = rule.exactly(first, second, gap) if rule.exactly else rule.states
             if gap.states < needed:
-                yield Finding(
-                    "hazard", first_pc, pc, shared, bool(shared & second.writes and not shared & second.reads),
-                    rule=rule.title, needed=needed, missing=needed - gap.states, remedy=rule.remedy,
-                )  # fmt: skip
+                yield self._finding(rule, first_pc, pc, shared, needed, needed - gap.states)
+
+    def _finding(self, rule: Rule, first: int, second: int, registers: int, needed: int, missing: int) -> Finding:
+        overwrites = not registers & self._effects[first].writes & self._effects[second].reads
+        fault = (
+            "comes " * (not registers)
+            + f"too soon: {missing} wait {'states are' if missing > 1 else 'state is'} missing"
+        )
+        reason = f"{rule.title} needs {needed}"
+        if self._target.major == 9:
+            counts = (min(left, _LONGEST_NOP) for left in range(missing, 0, -_LONGEST_NOP))
+            fix = " and ".join(f"`s_nop {count - 1}`" for count in counts)
+        else:
+            fix = f"`{rule.remedy}`" if rule.remedy else "`v_nop`" + f" {missing} times" * (missing > 1)
+            reason += ", and only vector ALU instructions count"
+        return Finding(
+            "hazard", first, second, registers, overwrites, missing, fault, fix, "after", reason, None, rule.tuned,
+            rule.is_advice,
+        )  # fmt: skip
 
     def scan(
         self, carried: Iterable[Window], steps: Sequence[Step], opens: bool, findings: list[Finding]
@@ -116,15 +134,15 @@ class Hazards:
         for index, step in enumerate(steps):
             pc, effects = step
             instruction, _, reads, writes, sources, _ = effects
-            opened, closes, reach, states = parts.get(instruction.form) or parts.add(effects)
+            opened, closes, reach, counts = parts.get(instruction.form) or parts.add(effects)
             if closes:
-                for _, rules, written, read, first, start, gap, since in windows:
-                    if rules & closes and (
-                        written & reads or written & writes or read & writes or rules & closes & unconditional
+                for _, active, written, read, first, start, gap, since in windows:
+                    if active & closes and (
+                        written & reads or written & writes or read & writes or active & closes & unconditional
                     ):
-                        findings += self._judge(rules & closes, first, gap, steps[since:index], step, clock - start)
-            if states:
-                clock += self._states(effects) if instruction.name == "s_nop" else 1
+                        findings += self._judge(active & closes, first, gap, steps[since:index], step, clock - start)
+            if counts:
+                clock += wait_states(effects, self._target) if instruction.name == "s_nop" else 1
                 windows = [window for window in windows if window[0] > clock]
             if opened and opens:
                 windows.append((clock + reach, opened, writes, sources, pc, clock, _ADJACENT, index + 1))
@@ -142,6 +160,6 @@ class Hazards:
         if is_indirect(effects.instruction):
             return []
         following = self._effects.get(pc + effects.instruction.size)
-        if following and following.instruction.name == "s_branch" and effects.instruction.name != "s_branch":
+        if following and following.instruction.name == "s_branch" and effects.instruction.name.startswith("s_cbranch"):
             return self.scan(carried, [(pc, following)], False, [])
         return carried

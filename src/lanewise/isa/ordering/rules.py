@@ -13,7 +13,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from lanewise.isa.effects import AGPRS, EXEC_MASK, SCALARS, VECTORS, Effects, Trait
-from lanewise.isa.instruction import M0, VCC, Kind
+from lanewise.isa.instruction import M0, VCC, Instruction, Kind
 from lanewise.targets import Target
 
 Registers = Callable[[Effects], int]
@@ -42,6 +42,7 @@ class Gap(NamedTuple):
     works: bool = False  # it has a vector ALU instruction other than v_nop
     drains: bool = False  # it has an instruction that waits for all vector ALU results
     f64_product: bool = False
+    products: int = 0  # the registers that matrix instructions write
 
 
 class Rule(NamedTuple):
@@ -51,6 +52,14 @@ class Rule(NamedTuple):
     states: int  # the most that it asks for
     exactly: Callable[[Effects, Effects, Gap], int] | None = None  # where that depends on the instructions
     remedy: str = ""  # if it is not a no-op
+    tuned: int | None = None  # the least time that the kernels of ROCm/aiter leave, if they fall short
+    is_advice: bool = False  # a large share of those kernels leave no time, so hardware must look after it
+
+
+def wait_states(effects: Effects, target: Target) -> int:
+    if target.major > 9:
+        return bool(effects.traits & (Trait.VALU | Trait.MATRIX))
+    return (effects.instruction.fields["simm16"] & 15) + 1 if effects.instruction.name == "s_nop" else 1
 
 
 def _written(within: int) -> Registers:
@@ -127,15 +136,22 @@ def _partial_result(effects: Effects) -> int:
 
 
 def _gfx9(store_states: int) -> list[Rule]:
-    takes_m0 = r"s_movrel|s_sendmsg|s_ttracedata|ds_\w+_addtid|ds_gws|buffer_|global_|scratch_"
+    takes_m0 = r"s_movrel|s_sendmsg|s_ttracedata|ds_\w+_addtid|ds_gws|buffer_store_lds"
     return [
         Rule(
             "a memory instruction that reads an SGPR after a VALU wrote it",
-            _VALU_WRITES_SGPR, Side(Trait.VMEM, _sources), 5,
+            _VALU_WRITES_SGPR, Side(Trait.VMEM, _sources), 5, tuned=2,
         ),
-        Rule("a DPP read of a VGPR after a VALU wrote it", _VALU_WRITES_VGPR, Side(Trait.DPP, _sources), 2),
+        Rule(
+            "a DPP read of a VGPR after a VALU wrote it",
+            _VALU_WRITES_VGPR, Side(Trait.DPP, _operands("src0")), 2, tuned=0,
+        ),
+        Rule(
+            "a DPP instruction that reads its own lane of a VGPR after a VALU wrote it", _VALU_WRITES_VGPR,
+            Side(Trait.DPP, lambda effects: effects.sources & ~effects.operands["src0"]), 2, tuned=0,
+        ),
         Rule("DPP after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(Trait.DPP, _read(EXEC_MASK)), 5),
-        Rule("v_div_fmas after a VALU wrote VCC", _VALU_WRITES_SGPR, Side(Trait.VALU, _read(3 << VCC), "v_div_fmas"), 4),
+        Rule("v_div_fmas after a VALU wrote VCC", _VALU_WRITES_SGPR, Side(_ALU, _read(3 << VCC), "v_div_fmas"), 4),
         Rule(
             "a lane select after a VALU wrote it",
             _VALU_WRITES_SGPR, Side(Trait.VALU, _operands("src1"), "v_(read|write)lane"), 4,
@@ -148,6 +164,11 @@ def _gfx9(store_states: int) -> list[Rule]:
             "an implicit use of M0 after a scalar instruction wrote it",
             Side(Trait.SALU, _written(1 << M0)),
             Side(Trait.SALU | _MEMORY, lambda effects: effects.reads & ~effects.sources, takes_m0), 1,
+        ),
+        Rule(
+            "a load to LDS after a scalar instruction wrote M0",
+            Side(Trait.SALU, _written(1 << M0)),
+            Side(Trait.COPIES_TO_LDS, lambda effects: effects.reads & ~effects.sources), 1, is_advice=True,
         ),
         Rule(
             "overwriting the data of a store of more than 64 bits",
@@ -174,11 +195,11 @@ _CDNA3 = [
     Rule("a VALU read of a transcendental result", _TRANSCENDENTAL_WRITES, _ORDINARY_VALU_READS, 1),
     Rule(
         "a VALU use of a result that fills part of its register",
-        Side(Trait.VALU, _partial_result), Side(_ALU, lambda effects: effects.sources | effects.writes), 1,
+        Side(Trait.VALU, _partial_result), Side(_ALU, lambda effects: effects.sources | effects.writes), 1, tuned=0,
     ),
     Rule(
         "a VALU read of an SGPR after a VALU wrote it", _VALU_WRITES_SGPR,
-        Side(_ALU, lambda effects: effects.sources | effects.reads & ~EXEC_MASK), 2,
+        Side(_ALU, lambda effects: effects.sources | effects.reads & ~EXEC_MASK), 2, is_advice=True,
     ),
     Rule(
         "reading a lane of a VGPR after a VALU wrote it",
@@ -191,9 +212,12 @@ _CDNA3 = [
 ]  # fmt: skip
 
 _CDNA4 = [
-    Rule("v_permlane after a VALU wrote its operand", _VALU_WRITES_VGPR, Side(Trait.VALU, _sources, "v_permlane"), 2),
+    Rule(
+        "v_permlane after a VALU wrote its operand",
+        _VALU_WRITES_VGPR, Side(Trait.VALU, _sources, "v_permlane"), 2, tuned=1,
+    ),
     Rule("v_permlane after v_cmpx", Side(Trait.VALU, None, "v_cmpx"), Side(Trait.VALU, None, "v_permlane"), 4),
-]
+]  # fmt: skip
 
 
 # MFMA and SMFMAC
@@ -218,11 +242,20 @@ def _pipe(name: str, generation: str) -> str:
 
 
 @cache
-def _spacing(name: str, cbsz: int, blgp: int, target: Target) -> Spacing:
+def _passes(name: str, cbsz: int, blgp: int, target: Target) -> int:
     from lanewise.matrix import instruction
 
-    product, generation = instruction(target, name), target.generation
-    passes = (product.modified(cbsz=cbsz, blgp=blgp) if product.mixed else product).passes or 0
+    product = instruction(target, name)
+    return (product.modified(cbsz=cbsz, blgp=blgp) if product.mixed else product).passes or 0
+
+
+def passes(mfma: Instruction, target: Target) -> int:
+    return _passes(mfma.name, mfma.fields.get("cbsz", 0), mfma.fields.get("blgp", 0), target)
+
+
+@cache
+def _spacing(name: str, passes: int, target: Target) -> Spacing:
+    generation = target.generation
     pipe, later = _pipe(name, generation), generation == "cdna4"
     if generation == "cdna1":
         return Spacing(0, {"xdl": 2}, 4, passes + 2, 0, passes - 1, max(passes - 3, 0))
@@ -244,8 +277,7 @@ def _spacing(name: str, cbsz: int, blgp: int, target: Target) -> Spacing:
 
 
 def spacing(effects: Effects, target: Target) -> Spacing:
-    fields = effects.instruction.fields
-    return _spacing(effects.instruction.name, fields.get("cbsz", 0), fields.get("blgp", 0), target)
+    return _spacing(effects.instruction.name, passes(effects.instruction, target), target)
 
 
 def _as_addend(target: Target, first: Effects, second: Effects, gap: Gap) -> int:
@@ -256,16 +288,19 @@ def _as_addend(target: Target, first: Effects, second: Effects, gap: Gap) -> int
 
 
 def _mfma(target: Target) -> list[Rule]:
-    def rule(title: str, second: Side, column: str, first: Side = _MATRIX_WRITES) -> Rule:
-        return Rule(title, first, second, 20, lambda product, *_: getattr(spacing(product, target), column))
+    def rule(title: str, second: Side, column: str, first: Side = _MATRIX_WRITES, tuned: int | None = None) -> Rule:
+        return Rule(title, first, second, 20, lambda mfma, *_: getattr(spacing(mfma, target), column), tuned=tuned)
 
     writer = Side(Trait.VALU | _MEMORY, _written(VECTORS))
     return [
-        Rule("an MFMA that reads an MFMA's result as C", _MATRIX_WRITES, Side(Trait.MATRIX, _addend), 18, partial(_as_addend, target)),
+        Rule(
+            "an MFMA that reads an MFMA's result as C",
+            _MATRIX_WRITES, Side(Trait.MATRIX, _addend), 18, partial(_as_addend, target),
+        ),
         rule("an MFMA that reads an MFMA's result as A, B or index", Side(Trait.MATRIX, _factors), "factor"),
-        rule("a VALU read of an MFMA's result", Side(Trait.VALU, _sources), "valu_read"),
+        rule("a VALU read of an MFMA's result", Side(Trait.VALU, _sources), "valu_read", tuned=3),
         rule("a memory instruction that reads an MFMA's result", Side(_MEMORY, _sources), "memory_read"),
-        rule("overwriting an MFMA's result", writer, "overwrite"),
+        rule("overwriting an MFMA's result", writer, "overwrite", tuned=4),
         rule("overwriting an MFMA's C", writer, "overwrite_c", Side(Trait.MATRIX, _operands("src2"))),
         Rule("an MFMA after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(Trait.MATRIX, _read(EXEC_MASK)), 4),
     ]  # fmt: skip
@@ -290,7 +325,7 @@ _CDNA1 = [
 _FROM_CDNA2 = [
     Rule(
         "an MFMA that reads a register after a VALU wrote it",
-        _VALU_WRITES_VGPR._replace(without=Trait.DOT), Side(Trait.MATRIX, _sources), 2,
+        _VALU_WRITES_VGPR._replace(without=Trait.DOT), Side(Trait.MATRIX, _sources), 2, tuned=1,
     ),
     Rule(
         "v_fma_f64 after an f64 MFMA", Side(Trait.MATRIX, None, "v_mfma_f64"), Side(Trait.VALU, None, "v_fmac?_f64"), 2
@@ -308,9 +343,8 @@ _CDNA2 = [
 # WMMA and SWMMAC
 
 _WMMA_FACTOR = "a WMMA that reads a WMMA's result as A, B or index"
-_WMMA = Rule(_WMMA_FACTOR, _MATRIX_WRITES, Side(Trait.MATRIX, _factors), 1)
 _RDNA = [
-    _WMMA,
+    Rule(_WMMA_FACTOR, _MATRIX_WRITES, Side(Trait.MATRIX, _factors), 1),
     Rule(
         "v_permlane after v_cmpx", Side(Trait.VALU, None, "v_cmpx"), Side(Trait.VALU, None, "v_permlane"), 64,
         lambda first, second, gap: 0 if gap.works else gap.states + 1, "v_mov_b32 v0, v0",
@@ -338,22 +372,23 @@ def _coexecuting(first: Effects, second: Effects, gap: Gap) -> int:
 
 _XDL_WRITES = _MATRIX_WRITES._replace(names=_XDL_WMMA)
 _CDNA5 = [
-    _WMMA,
+    *_RDNA,
     Rule(_WMMA_FACTOR, _XDL_WRITES, Side(Trait.MATRIX, _operands("src0", "src1"), _XDL_WMMA), 9, _coexecuting),
     Rule(_WMMA_FACTOR, _XDL_WRITES, Side(Trait.MATRIX, _operands("src2"), "v_swmmac"), 9, _coexecuting),
     Rule(
         "a VALU use of a WMMA's result",
-        _XDL_WRITES, Side(Trait.VALU, lambda effects: effects.sources | effects.writes), 8, _coexecuting,
+        _XDL_WRITES, Side(Trait.VALU, lambda effects: effects.sources | effects.writes), 8, _coexecuting, tuned=3,
     ),
     Rule(
         "overwriting a WMMA's A, B or index",
         Side(Trait.MATRIX, lambda effects: _operands("src0", "src1", "src2" * _is_sparse(effects))(effects), _XDL_WMMA),
-        _VALU_WRITES_VGPR, 8, _coexecuting,
+        _VALU_WRITES_VGPR, 8, _coexecuting, tuned=1,
     ),
-    Rule("a VALU read of a transcendental result", _TRANSCENDENTAL_WRITES, _ORDINARY_VALU_READS, 1),
+    Rule("a VALU read of a transcendental result", _TRANSCENDENTAL_WRITES, _ORDINARY_VALU_READS, 1, tuned=0),
     Rule(
         "overwriting a transcendental instruction's source",
-        Side(Trait.TRANSCENDENTAL, _sources), Side(_ALU, _written(VECTORS), without=Trait.TRANSCENDENTAL), 1,
+        Side(Trait.TRANSCENDENTAL, _sources),
+        Side(_ALU, _written(VECTORS), "(?!v_dual)", Trait.TRANSCENDENTAL), 1, tuned=0,  # LLVM 22 overlooks VOPD
     ),
 ]  # fmt: skip
 

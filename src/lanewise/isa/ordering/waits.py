@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from lanewise.isa.counters import COUNTERS, Queue, queues_of, waits_of
+from lanewise.isa.counters import COUNTERS, Queue, queues_of, wait_text, waits_of
 from lanewise.isa.effects import Effects, Trait
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Step
@@ -11,6 +11,8 @@ from lanewise.targets import Target
 # A load in flight: its address, its queue, and how many operations have joined that queue since.
 Load = tuple[int, Queue, int]
 
+# The least that a load takes from global memory, and from LDS or the scalar cache, in wait states of four cycles.
+LOAD_TIME, LDS_TIME = 64, 16
 _MEMORY = Trait.VMEM | Trait.DS | Trait.SMEM
 _COUNTED_SALU = ("s_wait", "s_sendmsg_rtn", "s_barrier_signal_isfirst", "s_get_barrier_state")
 
@@ -38,6 +40,13 @@ class Waits:
         ordered = queue is Queue.LDS or (queue is Queue.LOAD and self._target.major < 12)
         return ordered and queue in queues_of(second, self._target)
 
+    def _finding(self, first: int, second: int, queue: Queue, age: int, registers: int) -> Finding:
+        overwrites = not registers & self._effects[second].reads
+        # A register that is overwritten early may well be done with before the load lands.
+        tuned = 0 if overwrites else LOAD_TIME if queue is Queue.LOAD else LDS_TIME
+        fault, fix = "while a load into it is in flight", f"`{wait_text(queue, age, self._target)}`"
+        return Finding("wait", first, second, registers, overwrites, -age, fault, fix, "the load is", "", queue, tuned)
+
     def scan(self, carried: Iterable[Load], steps: Sequence[Step], opens: bool, findings: list[Finding]) -> list[Load]:
         """The loads in flight after `steps`. They are those `carried` in, and if `opens` those of the steps."""
         target, most = self._target, self._most
@@ -54,8 +63,7 @@ class Waits:
                 for first, queue, number, registers in loads:
                     shared = registers & reads or registers & writes
                     if shared & reads or (shared and not self._lands_later(self._effects[first], queue, effects)):
-                        allowed = issued[queue] - number
-                        findings.append(Finding("wait", first, pc, shared, not shared & reads, queue, allowed))
+                        findings.append(self._finding(first, pc, queue, issued[queue] - number, shared))
             if not (traits & _MEMORY or (traits & Trait.SALU and instruction.name.startswith(_COUNTED_SALU))):
                 continue
             for queue in queues_of(effects, target):

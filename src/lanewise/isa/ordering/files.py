@@ -1,0 +1,107 @@
+"""Checking all the code in a code object or an assembly file."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from lanewise import codeobject
+from lanewise.codeobject import CodeObject
+from lanewise.errors import Error
+from lanewise.isa.assembler import assemble_program
+from lanewise.isa.disassembler import is_container
+from lanewise.isa.ordering.analysis import distinct_findings, flow_of
+from lanewise.isa.ordering.findings import Finding
+from lanewise.isa.ordering.flow import Code, Flow
+from lanewise.isa.ordering.margins import Margins, is_compiled
+from lanewise.isa.places import describe_instruction
+from lanewise.isa.printer import format_instruction
+from lanewise.targets import Target
+
+
+class Verdict(NamedTuple):
+    finding: Finding
+    is_warning: bool
+    lines: list[str]
+
+
+class Checked(NamedTuple):
+    name: str  # of a kernel or a function
+    instructions: int
+    verdicts: list[Verdict]
+
+
+def _judge(name: str, flow: Flow, compiled: bool, describe: Callable[[int], str]) -> Checked:
+    margins = Margins(flow, compiled)
+    verdicts = [
+        Verdict(finding, margins.excuse(finding), finding.lines(flow.code.target, describe))
+        for finding in distinct_findings(flow, margins.excuse)
+    ]
+    return Checked(name, len(flow.effects), verdicts)
+
+
+def _refuse_undecoded(flow: Flow, describe: Callable[[int], str]) -> None:
+    for pc in sorted(flow.undecoded):
+        if any(pc in each for each in flow.code.ranges):
+            raise Error(f"{describe(pc)} is no instruction of {flow.code.target}, so the code cannot be checked")
+
+
+def _check_object(code: CodeObject, lines: dict[int, str]) -> Iterator[Checked]:
+    image = bytes(code.image(0))
+
+    def describe(wave_size: int, pc: int) -> str:
+        return describe_instruction(code, image, wave_size, pc) + (f" ({lines[pc]})" if pc in lines else "")
+
+    reached = {kernel.entry for kernel in code.kernels.values()}
+    for kernel in code.kernels.values():
+        flow = flow_of(code, image, kernel.start, kernel.descriptor.wave_size)
+        _refuse_undecoded(flow, partial(describe, flow.code.wave_size))
+        reached.update(flow.blocks)
+        yield _judge(kernel.name, flow, is_compiled(kernel), partial(describe, flow.code.wave_size))
+    wave_size = next((kernel.descriptor.wave_size for kernel in code.kernels.values()), code.target.wave_size)
+    for name, symbol in code.functions.items():
+        if symbol.address not in reached:
+            flow = flow_of(code, image, symbol.address, wave_size)
+            reached.update(flow.blocks)
+            yield _judge(name, flow, False, partial(describe, wave_size))
+
+
+def _check_instructions(code: Code, lines: dict[int, str]) -> Iterator[Checked]:
+    """Text with no kernel is checked from its start, and from each instruction that nothing before it leads to."""
+    reached: set[int] = set()
+    for start in lines:
+        if start not in reached:
+            flow = Flow(code, start)
+            reached.update(flow.effects)
+
+            def describe(pc: int, flow: Flow = flow) -> str:
+                text = format_instruction(flow.effects[pc].instruction, code.target, code.wave_size)
+                return f"`{text}` at {lines.get(pc, hex(pc))}"
+
+            yield _judge(lines[start], flow, False, describe)
+
+
+def check_file(name: str, data: bytes, target: Target | None = None, wave: int | None = None) -> Iterator[Checked]:
+    if is_container(data):
+        try:
+            codes = codeobject.read_all(data, target)
+        except Error as error:
+            raise Error(f"{name}: {error}") from None
+        for code in codes:
+            yield from _check_object(code, {})
+        return
+    output, program = assemble_program(data.decode("utf-8", errors="replace"), target, wave=wave, file=name)
+    if not program.line_numbers:
+        raise Error(f"{name} has no instructions")
+    if not is_container(output):
+        lines = {offset: f"{name}:{line}" for (_, offset), line in program.line_numbers.items()}
+        yield from _check_instructions(Code(output, program.target, program.wave_size, (range(len(output)),)), lines)
+        return
+    code, labels = codeobject.read(output, program.target), program.scope.labels
+    starts = {
+        labels[each].section: symbol.address - labels[each].offset
+        for each, symbol in code.symbols.items()
+        if each in labels
+    }
+    numbered = program.line_numbers.items()
+    lines = {starts[section] + offset: f"{name}:{line}" for (section, offset), line in numbered if section in starts}
+    yield from _check_object(code, lines)

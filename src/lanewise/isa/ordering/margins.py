@@ -1,0 +1,86 @@
+"""Which findings are only warnings, because kernels that AMD ships have the like and work.
+
+The documented counts hold for the worst case. A compiler keeps to them, so a shortfall in compiled code is an accident,
+most often in inline assembly. But the long hand-written kernels of ROCm/aiter are tuned against hardware, and rely on
+the time that instructions really take.
+"""
+
+import heapq
+
+from lanewise.codeobject import Kernel
+from lanewise.isa.effects import Effects, Trait
+from lanewise.isa.ordering.findings import Finding
+from lanewise.isa.ordering.flow import Flow
+from lanewise.isa.ordering.rules import passes, wait_states
+from lanewise.isa.ordering.waits import LDS_TIME, LOAD_TIME
+
+# Times are in wait states of four cycles.
+_JUMP_TIME = 4
+_TIMES = {"s_wait": LOAD_TIME, "s_barrier": LDS_TIME, "v_pk_": 2}  # by the start of the mnemonic
+_SLOW_TIME = 4  # of a WMMA, a transcendental or a vector memory instruction
+_LONGEST_ROUTE = 24
+_TUNED_LENGTH = 300  # instructions
+
+
+def _time(effects: Effects, flow: Flow) -> int:
+    name = effects.instruction.name
+    if effects.traits & Trait.MATRIX and flow.code.target.major == 9:
+        return passes(effects.instruction, flow.code.target)
+    if effects.traits & (Trait.MATRIX | Trait.TRANSCENDENTAL | Trait.VMEM):
+        return _SLOW_TIME
+    if name == "s_nop":
+        return wait_states(effects, flow.code.target)
+    return next((time for start, time in _TIMES.items() if name.startswith(start)), 1)
+
+
+def is_compiled(kernel: Kernel) -> bool:
+    return ".vgpr_spill_count" in kernel.metadata  # only a compiler has anything to say about spills
+
+
+class Margins:
+    def __init__(self, flow: Flow, is_compiled: bool) -> None:
+        self._flow, self._is_compiled = flow, is_compiled
+        self._is_tuned = not is_compiled and len(flow.effects) >= _TUNED_LENGTH
+        self._within: dict[tuple[int, int], set[int]] = {}
+
+    def _reached_within(self, first: int, limit: int) -> set[int]:
+        """The instructions that can start less than `limit` wait states after `first`."""
+        flow, reached = self._flow, set()
+        arrivals = [(0, pc) for pc in flow.following(first)]
+        while arrivals:
+            time, pc = heapq.heappop(arrivals)
+            if time < limit and pc not in reached and pc in flow.effects:
+                reached.add(pc)
+                effects = flow.effects[pc]
+                for place in flow.following(pc):
+                    jumps = place != pc + effects.instruction.size
+                    heapq.heappush(arrivals, (time + (_JUMP_TIME if jumps else _time(effects, flow)), place))
+        return reached
+
+    def leaves(self, first: int, second: int, time: int) -> bool:
+        """Whether the kernel is tuned by hand, and at least this time passes between two of its instructions."""
+        if not self._is_tuned:
+            return False
+        if (first, time) not in self._within:
+            self._within[first, time] = self._reached_within(first, time)
+        return second not in self._within[first, time]
+
+    def _has_longer_route(self, finding: Finding) -> bool:
+        """Where routes join, LLVM 22 measures only the one that it happens to try first."""
+        flow, lengths = self._flow, set()
+        pending, seen = [(pc, 0) for pc in flow.following(finding.first)], set()
+        while pending:
+            pc, states = place = pending.pop()
+            if pc == finding.second:
+                lengths.add(states)
+            elif place not in seen and pc in flow.effects and pc != finding.first and states < _LONGEST_ROUTE:
+                seen.add(place)
+                states += wait_states(flow.effects[pc], flow.code.target)
+                pending += [(following, states) for following in flow.following(pc)]
+        return max(lengths, default=0) - min(lengths, default=0) >= finding.severity
+
+    def excuse(self, finding: Finding) -> bool:
+        if self._is_compiled and finding.kind == "hazard" and self._has_longer_route(finding):
+            return True
+        time = finding.tuned
+        return finding.is_advice or (time is not None and self.leaves(finding.first, finding.second, time))
