@@ -154,6 +154,11 @@ def test_tensors_give_tensors_in_their_own_layout():
     torch.testing.assert_close(y, torch.nn.functional.conv2d(x.double(), w.double()).bfloat16())
 
 
+@pytest.mark.parametrize("layout", ["first", "last"])
+def test_an_image_layer(layout):
+    check_directions(random(0, (1, 3, 11, 12), BF16), random(1, (32, 3, 3, 3), BF16), "gfx950", layout, stride=(1, 2))
+
+
 def test_empty_batches():
     x, w, dy = np.ones((0, 4, 5), np.float32), np.ones((6, 4, 3), np.float32), np.ones((0, 6, 3), np.float32)
     assert lw.ops.conv(x, w).shape == dy.shape

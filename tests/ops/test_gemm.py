@@ -86,7 +86,7 @@ def test_bias_and_activation(activation, function, bias_shape):
 
 def test_integer_results_saturate_or_become_floats():
     a, b = random(0, (8, 32), np.int8), random(1, (32, 8), np.int8)
-    np.testing.assert_array_equal(lw.ops.gemm(a, b, dtype=np.int16), product(a, b).clip(-(2**15), 2**15 - 1))
+    np.testing.assert_array_equal(lw.ops.gemm(a, b, dtype=np.int8), product(a, b).clip(-128, 127))
     np.testing.assert_array_equal(lw.ops.gemm(a, b, alpha=0.25), product(a, b) / 4)
     np.testing.assert_array_equal(lw.ops.gemm(a, b, 0.5), product(a, b) + 0.5)
 

@@ -13,7 +13,7 @@ _TYPOGRAPHY = str.maketrans("\u2013\u2014\u2212\u2011\u2018\u2019\u201c\u201d\uf
 _PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?(?=\s|$)|^\s*(?=conv\w{0,8}\s+(?:-\S|\\))""", re.IGNORECASE)
 # Where a shell, Markdown, a JSON string or another thread's message would take over.
 _END = re.compile(r"""[;|&<`]|\s\d?>|>|\s#|\\[nr]|["'][,}]|MIOpen[(:]""")
-_SETTING = re.compile(rf"""\b{TF32_VARIABLE}=["']?(\w*)""")
+_SETTING = re.compile(rf"""\b({TF32_VARIABLE})=["']?(\w*)""")
 
 
 class Command(NamedTuple):
@@ -69,7 +69,7 @@ def _candidates(file: TextIO) -> Iterator[Command]:
                 yield from [unfinished] if unfinished else []
                 before = line[starts[at - 1].end() if at else 0 : start.end()]
                 text = line[start.end() : starts[at + 1].start() if at + 1 < len(starts) else None]
-                settings = {TF32_VARIABLE: value for value in _SETTING.findall(before)}
+                settings = dict(_SETTING.findall(before))
                 unfinished, prefix = Command(number, words_of(text), settings), len(before.split())
             if line.endswith("\\"):
                 continue

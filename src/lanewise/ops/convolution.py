@@ -11,18 +11,19 @@ from lanewise.ops.indexing import count
 from lanewise.ops.modes import Mode, vector_mode
 from lanewise.targets import Target
 
-_NARROW = 4  # channels and filters in a group that would leave a matrix instruction mostly idle
+_NARROW, _WIDE = 4, 32  # channels in a group
 _TERMS_IN_A_PART, _MOST_PARTS = 2048, 64
 
 
-def _mode(call: Call, sizes: Geometry, a: Array, b: Array) -> tuple[Mode, bool]:
-    """The mode, and whether to use the direct kernel."""
+def _mode(call: Call, sizes: Geometry, a: Array, b: Array, gives_inputs: bool = False) -> tuple[Mode, bool]:
+    """The mode, and whether to use the direct kernel because matrices would be mostly padding."""
     mode, formats = call.mode(a, b), (format_of(a.dtype, "a"), format_of(b.dtype, "b"))
     is_tf32 = not mode.is_vector and mode.instruction.a is not formats[0]
-    is_narrow = min(sizes.channels, sizes.filters) == 1 or (
-        max(sizes.channels, sizes.filters) <= _NARROW and not is_tf32
-    )
-    if sizes.groups > 1 and is_narrow and call.instruction in (None, "fma") and not (call.block or call.waves):
+    is_depthwise = sizes.groups > 1 and min(sizes.channels, sizes.filters) == 1
+    has_narrow_groups = sizes.groups > 1 and max(sizes.channels, sizes.filters) <= _NARROW
+    gives_an_image = gives_inputs and sizes.channels <= _NARROW and sizes.filters >= _WIDE
+    is_free = call.instruction in (None, "fma") and not (call.block or call.waves)
+    if is_free and (is_depthwise or ((has_narrow_groups or gives_an_image) and not is_tf32)):
         return vector_mode(call.target, call.wave, *formats), True
     return mode, False
 
@@ -73,7 +74,7 @@ def conv(
 
 def _spread(call: Call, sizes: Geometry, dy: Array, w: Array, bias: Array | None, shape: Shape, has_batch: bool) -> Any:
     """Spreads each output over the inputs that it came from."""
-    mode, is_direct = _mode(call, sizes, dy, w)
+    mode, is_direct = _mode(call, sizes, dy, w, gives_inputs=True)
     result = _result(call, shape, call.natural_format(mode, Epilogue(), bias), dy, has_batch, cleared=True)
     dx = _batched(result, w.ndim)
     if bias is not None:  # for the inputs that no tap meets

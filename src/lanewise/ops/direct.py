@@ -19,10 +19,11 @@ from lanewise.ops.epilogue import Epilogue
 from lanewise.ops.indexing import Affine, Contraction, Index, Operand, digits, is_below, offset_at, offset_type
 from lanewise.runtime.kernel import kernel
 
-_MOST_PRODUCTS, _MOST_REGISTERS, _LONGEST_PATCH = 600, 200, 16
+_MOST_PRODUCTS, _MOST_REGISTERS, _LONGEST_PATCH = 900, 220, 16
+_KEPT = 40  # patches that the search goes on with after each index
 _ENOUGH_LANES = 4096
 # The emulator's costs, in vector multiply-adds: of an access, of each further word in it, and of starting a lane.
-_ACCESS, _WORD, _START = 12, 2, 150
+_ACCESS, _WORD, _START = 10, 3, 150
 _COMPILING = 300  # for each multiply-add in the kernel
 
 Point = Mapping[Index, int]
@@ -159,6 +160,10 @@ def direct_product(
     _write(out, values, problem, patches, starts | {part: number})
 
 
+def _moving(axis: Affine) -> int:
+    return sum(index.size > 1 for index, _ in axis.terms)
+
+
 def _traffic(operand: Operand, array: Strided, lengths: Mapping[Index, int]) -> tuple[int, float]:
     """How many elements of an array a patch touches, and what it costs to access them."""
     elements, width = 1, 1.0
@@ -195,15 +200,22 @@ def choose_patches(problem: Contraction, a: Strided, b: Strided | None, out: Str
 
     def choices(index: Index) -> list[int]:
         """A sum's runs are whole, because a term past its end would have to be left out."""
-        return [
-            each for each in range(1, min(index.size, _LONGEST_PATCH) + 1) if index in free or not index.size % each
+        uses = [
+            (axis, stride)
+            for operand, array in inputs
+            for axis, stride in zip(operand.axes, array.strides, strict=True)
+            if index in dict(axis.terms)
         ]
+        if len(uses) == 2 and all(stride != 1 and _moving(axis) == 1 for axis, stride in uses):
+            return [1]  # nothing would be loaded once for several terms
+        whole = [length for length in range(1, _LONGEST_PATCH + 1) if not index.size % length]
+        return whole if index in summed else sorted({*whole, *(each for each in (2, 4, 8) if each < index.size)})
 
-    lengths = dict.fromkeys((*free, *summed), 1)
-    moving = [index for index in lengths if index.size > 1]
-    for longest in (2, 3, 4, 8, _LONGEST_PATCH, _LONGEST_PATCH):  # growing slowly leaves room for every index
-        for index in reversed(moving):
-            lengths = min((lengths | {index: each} for each in choices(index) if each <= longest), key=cost)
+    best = [dict.fromkeys((*free, *summed), 1)]
+    for index in sorted(best[0], key=lambda index: index.size):
+        if index.size > 1:
+            best = sorted((each | {index: length} for each in best for length in choices(index)), key=cost)[:_KEPT]
+    lengths = best[0]
 
     dealt, patches = list(free), Patches(tuple(lengths.items()), ())
     steps = dict(problem.a.offset(a.strides).terms)

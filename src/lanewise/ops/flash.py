@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -21,6 +22,7 @@ from lanewise.targets import Target
 MOST_DEPTH = 512  # of a head's queries and keys
 _WIDEST = 128  # columns of V for one workgroup
 _LDS_BYTES = 48 * 1024
+_TILE_OVERHEAD = 6  # what a further tile costs, in rows of one
 _NARROW_GAIN = 128.0  # lifts the weights, which are at most 1, to the top of an 8-bit float's range
 
 
@@ -123,13 +125,16 @@ def _tiles(call: Call, mode: Mode, problem: _Problem, itemsize: int) -> tuple[tu
     unit = max(inst.m, 8)
     if call.block:
         return call.block, call.waves[0] if call.waves else math.gcd(4, max(call.block[0] // unit, 1))
-    waves = call.waves[0] if call.waves else min(4, power_above(kl.ceil_div(rows, unit)))
     width = min(kl.ceil_div(count(problem.v.columns), inst.n) * inst.n, _WIDEST)
-    span = min(power_above(length), 32 if mode.is_vector or mode.is_split or itemsize == 8 else 64)
-    while span * (power_above(depth) + power_above(width)) * itemsize > _LDS_BYTES:
-        span //= 2
-    is_tall = rows >= 512 and inst.wave == 64 and itemsize <= 2 and depth <= 64 and not problem.causal
-    return (unit * waves * (2 if is_tall else 1), width, max(span, inst.n, inst.k)), waves
+    least, is_bulky = max(inst.n, inst.k), mode.is_vector or mode.is_split or itemsize == 8
+    most = min(32 if is_bulky else 64, _LDS_BYTES // ((power_above(depth) + power_above(width)) * itemsize))
+    spans = [least, *(span for span in (16, 32, 64) if least < span <= most)]
+
+    def fewest_wasted(size: int, tiles: Sequence[int]) -> int:
+        return min(tiles, key=lambda tile: kl.ceil_div(size, tile) * (tile + _TILE_OVERHEAD))
+
+    waves = call.waves[0] if call.waves else fewest_wasted(rows, [unit, 2 * unit, 4 * unit]) // unit
+    return (unit * waves, width, fewest_wasted(length, spans)), waves
 
 
 def _check_shapes(q: Array, k: Array, v: Array) -> None:
