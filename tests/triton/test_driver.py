@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 from triton import _internal_testing
+from triton.runtime._allocation import set_profile_allocator
 
 import lanewise as lw
 import lanewise.triton
@@ -75,6 +76,28 @@ def test_every_kind_of_argument():
     scalars_kernel[(1,)](out, None, 1, True, -(2**40), 2**63, 0.1, 0.1, 1.999, nested, 0.1)
     single, half = (struct.unpack(code, struct.pack(code, 0.1))[0] for code in "fe")
     assert out.tolist() == [1, 1, -(2**40), 2**63, single, half, 2 - 2**-7, -3, 9, 1, 0.1]
+
+
+def test_scratch_comes_from_the_allocator_or_from_the_driver():
+    """On AMD targets only instrumented kernels ask for scratch; the sanitizer of floats keeps its tiles there."""
+    requests = []
+
+    def allocate(size, alignment, stream):
+        requests.append(size)
+        return torch.zeros(size, dtype=torch.uint8)
+
+    a, b, first = kernels.operands(torch.float16, 32, 16, 16)
+    second = torch.zeros_like(first)
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.instrumentation_mode = "fpsan"
+        compiled = kernels.matmul(a, b, first, tile=(16, 16, 16))
+        set_profile_allocator(allocate)
+        try:
+            kernels.matmul(a, b, second, tile=(16, 16, 16))
+        finally:
+            set_profile_allocator(None)
+    assert requests == [2 * compiled.metadata.profile_scratch_size]
+    assert torch.equal(first.view(torch.int32), second.view(torch.int32))
 
 
 def test_launch_hooks():

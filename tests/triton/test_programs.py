@@ -43,7 +43,9 @@ if __name__ == "__main__":
     moved.cpu().zero_()
     assert moved.all() and not moved.cpu().is_cuda and (moved + 1)[1:].is_cuda and host.to(moved).is_cuda
     assert torch.as_tensor(host, device="cuda").is_cuda and not host.is_cuda
-    assert torch.randn(2, device=0, generator=torch.Generator("cuda").manual_seed(1)).is_cuda
+    assert torch.randn(2, device=0, generator=torch.Generator(device="cuda").manual_seed(1)).is_cuda
+    torch.save(host, "host.pt")
+    assert torch.load("host.pt", map_location="cuda").is_cuda and not torch.load("host.pt").is_cuda
     assert not torch.empty(2, pin_memory=True).is_cuda
     with torch.device("cuda"), torch.cuda.device(0), torch.cuda.stream(torch.cuda.Stream()):
         assert torch.ones(1).is_cuda
@@ -55,6 +57,11 @@ if __name__ == "__main__":
     torch.testing.assert_close(layer.bias.grad, torch.full((2,), 2.0, device="cuda"))
     with torch.autocast("cuda"):
         assert layer(torch.ones(3).cuda()).dtype is torch.float16
+
+    rows, bias = torch.randn(4000, 2, device="cuda").half(), torch.zeros(2, device="cuda").half().requires_grad_()
+    torch.nn.functional.layer_norm(rows, (2,), rows[0], bias).sum().backward()
+    assert bias.grad.tolist() == [4000, 4000]  # summed in f16, it would stop at 2048
+    assert (rows.T @ rows).dtype is torch.float16 and (rows.T @ rows).is_cuda
 
     assert triton.testing.do_bench(work, warmup=1, rep=1) > 0
     with ThreadPoolExecutor() as threads, multiprocessing.get_context("spawn").Pool(1) as processes:

@@ -182,13 +182,12 @@ class Launcher:
         with torch._C.DisableTorchFunction():
             launches.report = report = kernel.launch(
                 (x * ctas, y, z),
-                warps * self._metadata.warp_size,
+                (warps * self._metadata.warp_size,),
                 values,
                 lds_bytes,
                 cluster=ctas if ctas > 1 else None,
                 reachable=addresses.reachable,
             )
-        launches.count += 1
         launches.instructions += report.instructions
         if exit_hook is not None:
             exit_hook(launch_metadata)

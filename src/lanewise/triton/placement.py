@@ -7,12 +7,13 @@ same device alias, as they would there.
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
+from torch.utils._pytree import tree_map_only
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 _MARK = "on_emulated_gpu"
@@ -25,6 +26,25 @@ _ANSWERS: dict[object, object] = {
 }
 _KNOW_THE_TRUTH = ("torch.", "lanewise.")  # modules that choose their code by where the memory really is
 _MOVES = (_Tensor.to, _Tensor.cuda, _Tensor.cpu, _Tensor.type_as)
+# A GPU sums 16-bit floats in f32. On the CPU, torch's products of them are far slower than that, and its norms round
+# their gradients as they go, which spoils the references that programs check their kernels against.
+_SUM_IN_F32 = {
+    getattr(home, name)
+    for home in (torch, _Tensor, torch.nn.functional)
+    for name in (
+        "matmul",
+        "__matmul__",
+        "mm",
+        "bmm",
+        "addmm",
+        "baddbmm",
+        "einsum",
+        "linear",
+        "layer_norm",
+        "group_norm",
+    )
+    if hasattr(home, name)
+}
 
 
 def names_gpu(device: object) -> bool:
@@ -76,6 +96,15 @@ def _move(function: Any, tensor: Any, *arguments: Any, **keywords: Any) -> Any:
     return moved
 
 
+def _sum_in_f32(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    inputs = list(_tensors((*arguments, *keywords.values())))
+    is_narrow = {each.dtype for each in inputs} in ({torch.float16}, {torch.bfloat16})
+    if not is_narrow or not any(map(_on_gpu, inputs)) or "out" in keywords or torch.is_autocast_enabled("cpu"):
+        return function(*arguments, **keywords)
+    arguments, keywords = tree_map_only(_Tensor, _Tensor.float, (arguments, keywords))
+    return function(*arguments, **keywords).to(inputs[0].dtype)
+
+
 class _Placement(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: object, arguments: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None
@@ -96,7 +125,7 @@ class _Placement(TorchFunctionMode):  # type: ignore[misc]
             device = _device.CURRENT_DEVICE  # the mode of set_default_device comes after this one
         if names_gpu(device):
             keywords["device"] = CPU
-        result = function(*arguments, **keywords)
+        result = (partial(_sum_in_f32, function) if function in _SUM_IN_F32 else function)(*arguments, **keywords)
         if isinstance(result, _Tensor | tuple | list):
             inputs = list(_tensors((*arguments, *keywords.values())))
             to_gpu = any(map(_on_gpu, inputs)) if device is None else names_gpu(device)
@@ -105,6 +134,14 @@ class _Placement(TorchFunctionMode):  # type: ignore[misc]
             if to_gpu:
                 _place_on_gpu([result], but=inputs)
         return result
+
+
+def _restore(storage: Any, location: str) -> Any:
+    """For torch.load, whether the file was saved on a GPU or `map_location` names one."""
+    if not names_gpu(location):
+        return None
+    setattr(storage, _MARK, True)
+    return storage
 
 
 def _with_placement(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -128,4 +165,5 @@ def install() -> None:
     # A mode belongs to one thread, and is off inside the functions that it handles, such as `backward`.
     torch.autograd._engine_run_backward = _with_placement(torch.autograd._engine_run_backward)
     threading.Thread._bootstrap_inner = _with_placement(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
+    torch.serialization.register_package(0, lambda storage: None, _restore)
     _Placement().__enter__()

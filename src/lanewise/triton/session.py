@@ -16,8 +16,7 @@ _SETTINGS = "LANEWISE_TRITON_DEVICE"  # how a child process learns its parent's 
 
 class _Launches(threading.local):
     report: "Report | None" = None
-    count = 0
-    instructions = 0
+    instructions = 0  # of all so far
 
 
 launches = _Launches()
