@@ -20,6 +20,7 @@ NOT_COMPUTE = re.compile(r"image_|v_interp_|v_illegal")
 PADDING = (0x1234).to_bytes(4, "little") * 2  # read as the literal by opcodes that always have one
 TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+")
 SUFFIX = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
+SAME_IN_BOTH_LENGTHS = re.compile(r"v_nop|v_pipeflush|v_clrexcp|v_cvt_pk_f16_[bf][fp]8")
 SPELLINGS = {"mul": "omod", "div": "omod"} | dict.fromkeys(
     ("quad_perm", "row_shl", "row_share", "row_newbcast"), "dpp_ctrl"
 )
@@ -27,7 +28,7 @@ SOURCE_MODIFIERS = {"neg": "-", "abs": "|", "sext": "sext("}
 LISTS = {"op_sel", "op_sel_hi", "neg_lo", "neg_hi", "neg@list"}
 WITH_DEFAULTS = {"op_sel_hi", "row_mask", "bank_mask", "dst_sel", "dst_unused", "src0_sel", "src1_sel", "format"}
 WITH_DEFAULTS |= {"matrix_b_reuse", "matrix_b_fmt"}
-IMMEDIATES = ("simm16", "offset@hex", "length", "length@prefetch")
+IMMEDIATES = ("simm16", "offset@hex", "length")
 SYMBOLIC = {
     "hwreg": r"s_[gs]etreg", "sendmsg": r"s_sendmsg", "waitcnt": r"s_waitcnt$", "delay": r"s_delay_alu",
     "depctr": r"s_waitcnt_depctr|s_wait_alu", "gpr_idx": r"s_set_gpr_idx", "optional": r"s_endpgm",
@@ -35,7 +36,7 @@ SYMBOLIC = {
 }  # fmt: skip
 OFFERED_CODES = {"n": 124, "x": 235, "i": 130, "l": 255}
 # These refusals concern the instruction as a whole, so they do not speak against the operand that was tried.
-COMBINATION_ERRORS = re.compile(r"constant bus|unique literal|invalid op_sel operand")
+COMBINATION_ERRORS = re.compile(r"constant bus|unique literal|invalid op_sel operand|inline constants are not")
 
 
 def run_probes(llvm: LlvmMc, probes: Iterable[Probe[Result]]) -> list[Result]:
@@ -65,6 +66,7 @@ class Line:
     operands: list[str]
     modifiers: dict[str, str]
     frame: str = "{}"
+    forced: str = ""  # _e64, for the few long forms that print like their short ones
 
     @classmethod
     def parse(cls, text: str, format_: Format) -> "Line":
@@ -75,7 +77,8 @@ class Line:
         mnemonic, _, rest = text.partition(" ")
         if format_.name == "SOPP":
             return cls(mnemonic, [rest] if rest else [], {})
-        line = cls(mnemonic, [], {}, frame)
+        is_ambiguous = format_.name == "VOP3" and bool(SAME_IN_BOTH_LENGTHS.fullmatch(mnemonic))
+        line = cls(mnemonic, [], {}, frame, "_e64" * is_ambiguous)
         names = {key.partition("@")[0] for key in format_.fields}
         for token in TOKEN.findall(rest):
             name = token.partition(":")[0]
@@ -89,7 +92,7 @@ class Line:
     def text(self, index: int = -1, replacement: str = "") -> str:
         operands = ", ".join(replacement if n == index else operand for n, operand in enumerate(self.operands))
         modifiers = (token for name, token in self.modifiers.items() if name not in WITH_DEFAULTS)
-        return self.frame.format(" ".join((self.mnemonic, operands, *modifiers)))
+        return self.frame.format(" ".join((self.mnemonic + self.forced, operands, *modifiers)))
 
 
 def register(text: str) -> tuple[str, int, int]:
@@ -229,7 +232,7 @@ def _place_of(found: Found, index: int, lines: dict[int, Line]) -> str:
         flip = place.place(16) ^ place.place(0)
         if operand_code(after(flip)) == place.read(found.word ^ flip) & 0x1FF and after(flip) != text:
             return key
-    for key in reversed(IMMEDIATES) if "prefetch" in found.name else IMMEDIATES:
+    for key in IMMEDIATES:
         if key in found.format.fields and after(found.format.fields[key].place(2)) != text:
             return key
     if text in ("off", "null"):
@@ -308,11 +311,15 @@ def _traits(found: Found, index: int, key: str, legal: dict[int, Line]) -> Probe
     kinds += "".join(kind for kind in "smenxdil" if accepted(kind))
     if accepted("L") and len(answers["L"]) == found.format.size + 8:
         kinds += "L"
+    if found.has_literal and count == 2:
+        kinds = kinds.replace("l", "L")  # it shares the 64-bit constant of v_fmaak_f64
     traits = [str(count), kinds]
     if found.format.name == "MFMA_SCALE" and key.startswith("scale"):
         return ["1", "vi", "b32"]  # the CDNA4 guide allows an inline constant, which LLVM 22 does not
     if "i" in kinds:
-        if same("f16", "one") or same("bf16", "one"):
+        if accepted("l") and isinstance(answers["splat"], bytes) and len(answers["splat"]) == found.format.size:
+            traits.append("splat")
+        elif same("f16", "one") or same("bf16", "one"):
             packed = "" if same("ones16", "minus") else "v2"
             traits.append(packed + ("f16" if same("f16", "one") else "bf16"))
         elif same("f64", "one"):
@@ -350,7 +357,7 @@ def _offers(found: Found, place: Field, file: str, first: int, count: int) -> It
     ):
         return
     yield from {"i": "2", "l": "0x1234", "wide": "0x12345", "one": "1.0", "minus": "-1"}.items()
-    yield from {"f16": "0x3c00", "bf16": "0x3f80", "ones16": "0xffff", "neg": "neg(1.0)"}.items()
+    yield from {"splat": "0x3c003c00", "f16": "0x3c00", "bf16": "0x3f80", "ones16": "0xffff", "neg": "neg(1.0)"}.items()
     if not (re.match("v_mfma|v_wmma", found.name) and place is found.format.operands["src2"]):
         yield "x", "src_shared_base"  # LLVM assembles these as a matrix's addend, but does not disassemble them
     if count == 1 and "src0" in found.format.operands and found.format.size <= 8:

@@ -23,7 +23,6 @@ INLINE_ZERO = 128
 # Bits without which LLVM does not disassemble some opcodes of a format. A VOPD half needs its partner, here a move.
 EXTRA_SEEDS = {
     "VOP3P": [0, OP_SEL_HI, VGPR << 50],
-    "MFMA_SCALE": [1 << 75],
     "WMMA_SCALE": [VGPR << 50, VGPR << 50 | OP_SEL_HI << 64],
     "WMMA_SCALE16": [VGPR << 50, VGPR << 50 | OP_SEL_HI << 64],
     "TENSOR": [0x7C << 56 | 0x400001],
@@ -129,13 +128,16 @@ def constants(found: Found) -> Iterator[str]:
 
 
 def form_lines(found: Found) -> Iterator[str]:
-    suffix = SUFFIX.search(found.line.mnemonic)
+    suffix = SUFFIX.search(found.line.mnemonic + ("" if found.operands else found.line.forced))
     head = f"{suffix[0] if suffix and suffix[0] else '-'} {found.fill:#x}"
     operands = " ".join((*found.operands, *unprinted(found)))
     modifiers = " ".join((*found.modifiers, *constants(found)))
     conditions = " ".join(f"{name}={value}" for name, value in found.conditions.items())
     for name in [found.format.name] + [f"{found.format.name}fi"] * found.format.name.endswith(".dpp8"):
-        yield re.sub(" +", " ", f"{name} {head} | {operands} | {modifiers} | {conditions}").strip()
+        line = re.sub(" +", " ", f"{name} {head} | {operands} | {modifiers} | {conditions}").strip()
+        yield line
+        if "imm=0 soe=0" in line:  # the same text has a second encoding, which LLVM reads and never writes
+            yield line.replace("=soffset@offset", "").replace("soe=0", "soe=1")
 
 
 def find_all(llvm: LlvmMc) -> dict[tuple[str, int], list[Found]]:

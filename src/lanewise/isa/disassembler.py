@@ -80,20 +80,20 @@ def _quoted(name: str) -> str:
     return '"' + "".join(c if c.isprintable() and c not in '"\\' else "?" for c in name) + '"'
 
 
-def _instructions(
-    code: bytes, address: int, target: Target, wave_size: int, texts: dict[bytes, str]
-) -> Iterator[Entry]:
+def _instructions(code: bytes, address: int, target: Target, wave_size: int, known: dict[bytes, str]) -> list[Entry]:
     decode = decoder(target, wave_size).decode
+    found = []
     offset, end = 0, len(code)
     while offset < end:
         instruction = decode(code[offset : offset + LONGEST])
         piece = code[offset : offset + (instruction.size if instruction else 4)]
-        text = texts.get(piece) if instruction else _data_text(piece)
+        text = known.get(piece) if instruction else _data_text(piece)
         if text is None:
             assert instruction
-            text = texts[piece] = format_instruction(instruction, target, wave_size)
-        yield Entry(address + offset, piece, text)
+            text = known[piece] = format_instruction(instruction, target, wave_size)
+        found.append(Entry(address + offset, piece, text))
         offset += len(piece)
+    return found
 
 
 def _data_text(piece: bytes) -> str:

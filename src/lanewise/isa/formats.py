@@ -85,7 +85,7 @@ def _scalar_memory(major: int) -> Format:
         return _plain(_space("SMEM", 26, 0x30, bits(25, 18)), 8, operands, fields)
     if major == 11:
         return _plain(_space("SMEM", 26, 0x3D, bits(25, 18)), 8, operands, fields | {"glc": bit(14), "dlc": bit(13)})
-    fields |= {"length": bits(8, 6), "length@prefetch": bits(10, 6)}
+    fields["length"] = bits(10, 6)
     fields |= {"scale_offset": bit(56), "th": bits(24, 23), "scope": bits(22, 21), "nv": bit(20)}
     return _plain(_space("SMEM", 26, 0x3D, bits(18, 13)), 8, operands, fields)
 
@@ -166,7 +166,8 @@ def _vop3p(major: int) -> Iterator[Format]:
 
     scaled = second(operands) | {"scale_src0": _source(32), "scale_src1": _source(41)}
     if major == 9:
-        space = _space("MFMA_SCALE", 16, 0xD3AC, bits(86, 80), (bits(95, 87), 0x1A7), encoding="VOP3P")
+        # The product uses the scales only if the low bit of its abid is set.
+        space = _space("MFMA_SCALE", 16, 0xD3AC, bits(86, 80), (bits(95, 87), 0x1A7), (bit(75), 1), encoding="VOP3P")
         yield _plain(space, 16, scaled, packed | second(mfma))
         yield _plain(_space("VOP3P", 23, 0x1A7, bits(22, 16)), 8, operands, common | mfma)
         return

@@ -10,6 +10,7 @@ ZERO = 128
 INVERSE_TWO_PI = 0.15915494309189532
 INLINE_INTEGERS = {ZERO + n: n for n in range(65)} | {192 + n: -n for n in range(1, 17)}
 INLINE_FLOATS = dict(enumerate((0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, INVERSE_TWO_PI), 240))
+_FIRST_CODES = {Kind.VGPR: VGPR, Kind.AGPR: VGPR | ACC, Kind.SGPR: 0, Kind.SPECIAL: 0}
 GFX9_SGPRS = 102  # flat_scratch and xnack_mask follow
 
 
@@ -35,6 +36,7 @@ def scalar_alignment(dwords: int) -> int:
     return min(dwords, 2) if dwords <= 2 else 4
 
 
+@cache
 def scalar_bank(first: int, target: Target) -> range:
     """The run of scalar registers that a tuple starting at `first` must stay in."""
     starts = [0, *([GFX9_SGPRS, GFX9_SGPRS + 2] if target.major == 9 else []), VCC, TTMP, M0, M0 + 1, EXEC, EXEC + 2]
@@ -89,7 +91,6 @@ def code_of(operand: Operand, target: Target) -> int:
         return next(code for code, constant in constants.items() if constant == value)
     if kind is Kind.SGPR and value == M0:
         return m0_code(target)
-    first = {Kind.VGPR: VGPR, Kind.AGPR: VGPR | ACC, Kind.SGPR: 0, Kind.SPECIAL: 0}
-    if kind in first:
-        return first[kind] + int(value)
+    if kind in _FIRST_CODES:
+        return _FIRST_CODES[kind] + int(value)
     return {Kind.NULL: null_code(target) or 0, Kind.LITERAL: LITERAL, Kind.LITERAL64: LITERAL64}[kind]

@@ -1,8 +1,8 @@
 """From `Instruction`s to LLVM's syntax."""
 
-from collections.abc import Iterator
+from functools import cache, lru_cache
 
-from lanewise.isa.instruction import Instruction, Kind
+from lanewise.isa.instruction import Instruction, Kind, Operand
 from lanewise.isa.syntax.constants import constant_text
 from lanewise.isa.syntax.immediates import PRINTERS
 from lanewise.isa.syntax.modifiers import modifier_text
@@ -10,33 +10,46 @@ from lanewise.isa.syntax.registers import register_text
 from lanewise.isa.table import OP_SEL_BITS, Form, Immediate, Slot
 from lanewise.targets import Target
 
-_CONSTANTS = (Kind.INLINE, Kind.LITERAL, Kind.LITERAL64)
+_CONSTANTS = frozenset((Kind.INLINE, Kind.LITERAL, Kind.LITERAL64))
+_register_text = cache(register_text)
 
 
 def format_instruction(instruction: Instruction, target: Target, wave_size: int) -> str:
     """The text of an instruction that was decoded for this target and wave size."""
     form = instruction.form
     assert form, "only a decoded instruction can be printed"
-    operands = ", ".join(filter(None, _operand_texts(instruction, form, target)))
-    modifiers = (modifier_text(modifier, instruction.fields, form, target) for modifier in form.modifiers)
-    text = " ".join(filter(None, (form.name + form.suffix, operands, *modifiers)))
+    template, slots = _template(form, tuple(instruction.fields.items()), target)
+    operands = instruction.operands
+    texts = []
+    for slot, is_plain in slots:
+        operand = operands[slot.role]
+        if is_plain and operand.kind not in _CONSTANTS:
+            texts.append(_register_text(operand, target))
+        else:
+            texts.append(_operand_text(operand, slot, instruction, form, target))
+    text = template.format(*texts)
     return f"{text} :: {format_instruction(instruction.pair, target, wave_size)}" if instruction.pair else text
 
 
-def _operand_texts(instruction: Instruction, form: Form, target: Target) -> Iterator[str]:
+@lru_cache(maxsize=1 << 14)
+def _template(form: Form, items: tuple[tuple[str, int], ...], target: Target) -> tuple[str, list[tuple[Slot, bool]]]:
+    """The text with `{}` for each slot, and for each whether a register there is printed with nothing around it."""
+    fields = dict(items)
+    marked = fields.get("neg", 0) | fields.get("abs", 0) | fields.get("sext", 0)
+    operands, slots = [], []
     for item in form.syntax:
         if isinstance(item, Slot):
-            yield _operand_text(instruction, form, item, target)
-        elif isinstance(item, Immediate):
-            yield PRINTERS[item.style](instruction.fields[item.name], target)
+            operands.append("{}")
+            slots.append((item, not (item.half or marked)))
         else:
-            yield item
+            operands.append(PRINTERS[item.style](fields[item.name], target) if isinstance(item, Immediate) else item)
+    modifiers = [modifier_text(modifier, fields, form, target) for modifier in form.modifiers]
+    return " ".join(filter(None, (form.name + form.suffix, ", ".join(operands), *modifiers))), slots
 
 
-def _operand_text(instruction: Instruction, form: Form, slot: Slot, target: Target) -> str:
-    operand, fields = instruction.operands[slot.role], instruction.fields
-    is_constant = operand.kind in _CONSTANTS
-    text = constant_text(operand, slot) if is_constant else register_text(operand, target)
+def _operand_text(operand: Operand, slot: Slot, instruction: Instruction, form: Form, target: Target) -> str:
+    fields, is_constant = instruction.fields, operand.kind in _CONSTANTS
+    text = constant_text(operand, slot) if is_constant else _register_text(operand, target)
     if slot.role not in OP_SEL_BITS:
         return text
     bit = 1 << OP_SEL_BITS[slot.role]

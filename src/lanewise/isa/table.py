@@ -44,7 +44,7 @@ class Slot(NamedTuple):
     field: Field
     dwords: int
     kinds: str
-    type: str  # how constants are read: b16, f16, bf16, v2f16, v2bf16, b32, f32, b64, f64; "" if none may stand here
+    type: str  # how constants are read: b16, f16, bf16, v2f16, v2bf16, splat (v2f16), b32, f32, b64, f64, or ""
     half: bool  # a 16-bit register, v1.l or v1.h
     even: bool  # vector registers must start at an even number
     sized: bool  # `dwords` is for 8-bit elements, and a field selects their format

@@ -28,8 +28,11 @@ def command(source: tuple[str, ...], target: Target | None, wave: int | None, wi
     joined = " ".join(source)
     name, data = read_input(joined, may_be_text=bool(_HEX_TEXT.fullmatch(joined)))
     text = data.decode("utf-8-sig", errors="replace")
-    code = _from_hex(text, name) if _HEX_TEXT.fullmatch(text) else data
-    show_listing(entries(code, target, wave), as_json=as_json, with_bytes=with_bytes)
+    if _HEX_TEXT.fullmatch(text):
+        data = _from_hex(text, name)
+    elif len(text) > 16 and "\ufffd" not in text and "".join(text.split()).isprintable():
+        raise Error(f"{name} holds text that is not hex digits; `lanewise asm` reads assembly")
+    show_listing(entries(data, target, wave), as_json=as_json, with_bytes=with_bytes)
 
 
 def _from_hex(text: str, name: str) -> bytes:

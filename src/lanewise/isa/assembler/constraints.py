@@ -1,4 +1,4 @@
-"""Rules that concern an instruction as a whole. Sources: the ISA guides' lists of restrictions, as llvm-mc applies them."""
+"""Rules that concern an instruction as a whole: the ISA guides' restrictions, as llvm-mc applies them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,16 +10,16 @@ from lanewise.targets import Target
 LITERALS = (Kind.LITERAL, Kind.LITERAL64)
 _VECTORS = (Kind.VGPR, Kind.AGPR)
 _NARROW_BUS = re.compile(r"v_(lshl|lshr|ashr)rev_[bi]64")  # one scalar value, even where others have two
-_SEPARATE_RESULT = re.compile(r"v_m?qsad_")
 
 
-def check(halves: Sequence[Encoded], target: Target, wave_size: int) -> None:
+def check(halves: Sequence[Encoded], target: Target) -> None:
     """`halves` is one instruction, or the two of a VOPD pair."""
     _check_literals(halves)
     first = halves[0]
-    if first.form.encoding.startswith("VOP"):
-        _check_constant_bus(halves, target, wave_size)
-        _check_overlap(first)
+    # Zeros pad the space between functions, and disassemblers show them as an instruction that breaks the rules.
+    if first.form.encoding.startswith("VOP") and first.word:
+        _check_constant_bus(halves, target)
+        _check_addend(first, target)
     if first.operands.get("saddr") == Operand(Kind.SGPR, EXEC + 1):
         raise MismatchError(WHOLE, first.positions["saddr"], "exec_hi cannot be an address")
     if len(halves) == 2:
@@ -38,12 +38,14 @@ def _check_literals(halves: Sequence[Encoded]) -> None:
             raise MismatchError(WHOLE, position, "an instruction has room for only one literal")
 
 
-def _check_constant_bus(halves: Sequence[Encoded], target: Target, wave_size: int) -> None:
+def _check_constant_bus(halves: Sequence[Encoded], target: Target) -> None:
     name = halves[0].form.name
     limit = 1 if target.major == 9 or (_NARROW_BUS.match(name) and not target.has("clusters")) else 2
-    read: set[object] = set()
-    if name.startswith("v_div_fmas") or any(slot.hidden for half in halves for slot in half.form.slots):
-        read.add(Operand(Kind.SGPR, VCC, wave_size // 32))
+    read: set[Operand] = set()
+    if name.startswith("v_div_fmas"):
+        read.add(Operand(Kind.SGPR, VCC, 2))
+    if any(slot.hidden for half in halves for slot in half.form.slots):
+        read.add(Operand(Kind.SGPR, VCC))
     if name.startswith("v_movrel"):
         read.add(Operand(Kind.SGPR, M0))
     for half in halves:
@@ -52,7 +54,7 @@ def _check_constant_bus(halves: Sequence[Encoded], target: Target, wave_size: in
                 continue
             if name == "v_writelane_b32" and position == half.positions["src1"] and operand.value == M0:
                 continue
-            read.add(operand)
+            read.add(operand if operand.kind is Kind.SGPR else operand._replace(dwords=1))
             if len(read) > limit:
                 most = "one scalar register or literal" if limit == 1 else "two scalar registers or literals"
                 raise MismatchError(WHOLE, position, f"on {target}, {name} can read only {most} (the constant bus)")
@@ -63,16 +65,15 @@ def _overlap(first: Operand, second: Operand) -> bool:
     return first.kind is second.kind and not apart
 
 
-def _check_overlap(encoded: Encoded) -> None:
+def _check_addend(encoded: Encoded, target: Target) -> None:
     name, operands = encoded.form.name, encoded.operands
     if name.startswith("v_mfma") and "scale" not in name:
         result, addend = operands["vdst"], operands["src2"]
+        if addend.kind is Kind.INLINE and not target.has("unified_registers"):
+            reason = f"{target} misreads a constant src2; put the value in AGPRs"
+            raise MismatchError(WHOLE, encoded.positions["src2"], reason)
         if result.dwords > 4 and result != addend and _overlap(result, addend):
             raise MismatchError(WHOLE, encoded.positions["src2"], "src2 must be vdst itself, or not overlap it at all")
-    if _SEPARATE_RESULT.match(name):
-        for operand, position in _sources(encoded):
-            if _overlap(operands["vdst"], operand):
-                raise MismatchError(WHOLE, position, f"the sources of {name} must not overlap vdst")
 
 
 def _check_banks(x: Encoded, y: Encoded, target: Target) -> None:
@@ -86,7 +87,7 @@ def _check_banks(x: Encoded, y: Encoded, target: Target) -> None:
         (_, first), (role, second) = _read_by_port(x, index), _read_by_port(y, index)
         if not first or not second or first.kind is not Kind.VGPR or second.kind is not Kind.VGPR:
             continue
-        may_share = first == second and target.has("clusters")
+        may_share = first == second and target.major == 12  # LLVM 22 refuses this on RDNA4, and LLVM 24 emits it
         if _banks(first, banks) & _banks(second, banks) and not may_share:
             reason = (
                 f"src{index} of the two halves must be in different banks: their numbers must differ modulo {banks}"

@@ -1,6 +1,7 @@
 """Putting a statement into one form of its opcode, or saying why it does not fit."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from lanewise.isa.assembler.statement import Argument, Statement
@@ -12,7 +13,7 @@ from lanewise.isa.instruction import VCC, Kind, Operand
 from lanewise.isa.operands import code_of, kind_letter
 from lanewise.isa.syntax import constants
 from lanewise.isa.syntax.expressions import Expression
-from lanewise.isa.syntax.modifiers import BYPASS, SOURCE_MODIFIERS, SYSTEM_SCOPE, Setting, access_kind
+from lanewise.isa.syntax.modifiers import BYPASS, FLAGS, SOURCE_MODIFIERS, SYSTEM_SCOPE, Setting, access_kind
 from lanewise.isa.syntax.registers import register_text, span
 from lanewise.isa.syntax.source import listing
 from lanewise.isa.table import OP_SEL_BITS, Form, Immediate, Modifier, Slot
@@ -85,12 +86,17 @@ def _allowed(slot: Slot, dwords: int) -> str:
     return listing(words)
 
 
+@cache
+def _modifiers_by_name(form: Form) -> dict[str, Modifier]:
+    return {modifier.name: modifier for modifier in form.modifiers}
+
+
 class _Encoder:
     def __init__(self, statement: Statement, form: Form, target: Target) -> None:
         self.statement, self.form, self.target = statement, form, target
         self.result = Encoded(form, form.fill)
         self.fixed = form.mask  # the bits that are settled
-        self.modifiers = {modifier.name: modifier for modifier in form.modifiers}
+        self.modifiers = _modifiers_by_name(form)
         self.fields: dict[str, int] = {}
         self.progress = _FAMILY
 
@@ -139,7 +145,7 @@ class _Encoder:
             modifier = self.modifiers.get(name)
             if modifier is not None and modifier.key not in SOURCE_MODIFIERS:
                 self.progress += 1
-            elif setting.value != 0 or name not in self.form.format.fields or name in ("dpp_ctrl", "dpp8"):
+            elif setting.value != 0 or name not in FLAGS or name not in self.form.format.fields:
                 raise self.unknown_modifier(name, setting)
 
     def unknown_modifier(self, name: str, setting: Setting) -> MismatchError:
@@ -156,14 +162,14 @@ class _Encoder:
     def arguments(self) -> list[Argument]:
         """The arguments, with those added that may be left out."""
         form, arguments = self.form, list(self.statement.arguments)
-        if len(arguments) == len(form.syntax) - 1:
-            last, end = form.syntax[-1], self.statement.end
-            if isinstance(last, Immediate) and (last.style == "optional" or last.name == "offset"):
-                arguments.append(Argument(end, 0))
-            elif form.encoding == "VOPC" or "cndmask" in form.name:
-                for index, item in enumerate(form.syntax):
-                    if isinstance(item, Slot) and _is_implied_vcc(item):
-                        arguments.insert(index, Argument(end, Operand(Kind.SGPR, VCC, item.dwords)))
+        missing, end = len(form.syntax) - len(arguments), self.statement.end
+        last = form.syntax[-1] if missing == 1 else None
+        if isinstance(last, Immediate) and (last.style == "optional" or last.name == "offset"):
+            arguments.append(Argument(end, 0))
+        elif missing and missing == sum(map(_is_implied_vcc, form.syntax)):
+            for index, item in enumerate(form.syntax):
+                if isinstance(item, Slot) and _is_implied_vcc(item):
+                    arguments.insert(index, Argument(end, Operand(Kind.SGPR, VCC, item.dwords)))
         if len(arguments) != len(form.syntax):
             position = arguments[len(form.syntax)].position if arguments[len(form.syntax) :] else self.statement.end
             raise self.mismatch(position, f"{form.name} takes {synopsis(form)}")
@@ -260,9 +266,10 @@ class _Encoder:
         code |= self.half(slot, argument, operand)
         if not self.put(place, code):
             self.refuse_code(slot, argument, place, code)
-        if isinstance(argument.value, Operand) or not self.folds_sign(slot):
+        is_modified = argument.neg or argument.abs or argument.sext
+        if is_modified and (isinstance(argument.value, Operand) or not self.folds_sign(slot)):
             self.put_source_modifiers(slot, argument)
-        self.result.operands[slot.role] = operand._replace(dwords=dwords)
+        self.result.operands[slot.role] = operand if is_sized else operand._replace(dwords=dwords)
         self.result.positions[slot.role] = argument.position
 
     def wrong_operand(self, slot: Slot, argument: Argument, dwords: int) -> MismatchError:

@@ -9,25 +9,43 @@ from lanewise.isa.assembler import constraints
 from lanewise.isa.assembler.encoder import WHOLE, Encoded, MismatchError, Pending, encode
 from lanewise.isa.assembler.statement import Statement, parse_statement
 from lanewise.isa.instruction import Kind, Operand
-from lanewise.isa.operands import scalar_bank
 from lanewise.isa.syntax.expressions import Scope
-from lanewise.isa.syntax.source import Cursor, listing, near_miss
+from lanewise.isa.syntax.source import Cursor, SourceError, listing, near_miss
 from lanewise.isa.table import Form, Immediate, spellings, table
 from lanewise.targets import TARGETS, Target
 
 _SUFFIX = re.compile(r"(.*?)(_e32|_e64)?(_dpp|_sdwa)?")
+_ILLEGAL = re.compile(r"v_illegal\s*$", re.I)  # LLVM's name for a word of zeros
 _GRAPHICS = re.compile(r"image_|v_interp_|exp$|export$|lds_(param|direct)_load|ds_(param|direct)_load")
 
 
 class Assembled(NamedTuple):
     code: bytes
-    register_counts: tuple[int, int]  # one more than the highest VGPR, and than the highest SGPR
+    operands: list[Operand]
     pending: Pending | None = None
     pending_bytes: int = 0  # 2 for simm16, at the start; 4 or 8 for a literal, at the end
     is_branch: bool = False
 
 
 def assemble_instruction(cursor: Cursor, scope: Scope, target: Target, wave_size: int) -> Assembled:
+    start = cursor.position
+    if target.major > 9 and cursor.match(_ILLEGAL):
+        return Assembled(bytes(4), [])
+    try:
+        return _assemble(cursor, scope, target, wave_size)
+    except SourceError as error:
+        for other in set(target.wave_sizes) - {wave_size}:
+            cursor.move_to(start)
+            try:
+                _assemble(cursor, scope, target, other)
+            except SourceError:
+                break
+            reason = f"{error.reason} (this is wave{wave_size}; the line is right for wave{other})"
+            raise cursor.error(reason, error.column - 1) from None
+        raise error from None
+
+
+def _assemble(cursor: Cursor, scope: Scope, target: Target, wave_size: int) -> Assembled:
     statements = [_statement(cursor, scope, target, wave_size)]
     is_dual = statements[0].forms[0].encoding == "VOPD"
     if is_dual:
@@ -40,14 +58,14 @@ def assemble_instruction(cursor: Cursor, scope: Scope, target: Target, wave_size
     for forms in choices:
         try:
             halves = [encode(statement, form, target) for statement, form in zip(statements, forms, strict=True)]
-            constraints.check(halves, target, wave_size)
-            assembled = _joined(halves, target)
+            constraints.check(halves, target)
+            assembled = _joined(halves)
         except MismatchError as mismatch:
             mismatches.append(mismatch)
             continue
         if halves[0].truncated is not None:
             reason = "this double has no exact 32-bit literal, so its low half is dropped"
-            warnings.warn(str(cursor.error(reason, halves[0].truncated)), stacklevel=5)
+            warnings.warn(str(cursor.error(reason, halves[0].truncated)), stacklevel=6)
         return assembled
     # Among equals, a long encoding's message lists the most that is legal.
     rank = {id(mismatch): forms[0].encoding == "VOP3" for mismatch, forms in zip(mismatches, choices, strict=True)}
@@ -80,11 +98,7 @@ def _pairs(statements: list[Statement], cursor: Cursor) -> list[tuple[Form, ...]
     return pairs
 
 
-def _count(operands: list[Operand], kind: Kind, limit: int) -> int:
-    return max((int(o.value) + o.dwords for o in operands if o.kind is kind and o.value < limit), default=0)
-
-
-def _joined(halves: list[Encoded], target: Target) -> Assembled:
+def _joined(halves: list[Encoded]) -> Assembled:
     first, last = halves[0], halves[-1]
     size, word = first.form.format.size, first.word
     if last is not first:
@@ -96,15 +110,15 @@ def _joined(halves: list[Encoded], target: Target) -> Assembled:
         word |= last.word
     pending = first.pending or last.pending
     operands = [operand for half in halves for operand in half.operands.values()]
-    counts = _count(operands, Kind.VGPR, 256), _count(operands, Kind.SGPR, len(scalar_bank(0, target)))
-    for half in halves:
-        for operand in half.operands.values():
-            if operand.kind in constraints.LITERALS:
-                length = 4 if operand.kind is Kind.LITERAL else 8
-                code = word.to_bytes(size, "little") + int(operand.value).to_bytes(length, "little")
-                return Assembled(code, counts, pending, length)
-    is_branch = any(isinstance(item, Immediate) and item.style == "branch" for item in first.form.syntax)
-    return Assembled(word.to_bytes(size, "little"), counts, pending, 2, is_branch)
+    for operand in operands:
+        if operand.kind in constraints.LITERALS:
+            length = 4 if operand.kind is Kind.LITERAL else 8
+            code = word.to_bytes(size, "little") + int(operand.value).to_bytes(length, "little")
+            return Assembled(code, operands, pending, length)
+    is_branch = bool(pending) and any(
+        isinstance(item, Immediate) and item.style == "branch" for item in first.form.syntax
+    )
+    return Assembled(word.to_bytes(size, "little"), operands, pending, 2, is_branch)
 
 
 def _split(spelling: str) -> tuple[str, str, str]:

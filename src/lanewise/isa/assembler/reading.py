@@ -78,6 +78,8 @@ class _Gaps:
 
 def _without_comments(line: Line, open_comment: tuple[Line, int] | None) -> tuple[str, tuple[Line, int] | None]:
     text, position = line.text, 0
+    if not (open_comment or ";" in text or "/" in text or "#" in text):
+        return text, None
     kept: list[str] = []
     while True:
         if open_comment:

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from lanewise.isa.instruction import Operand
 from lanewise.isa.syntax.expressions import Expression, Scope
 from lanewise.isa.syntax.immediates import CALL, PARSERS
 from lanewise.isa.syntax.modifiers import Setting, parse_modifier
-from lanewise.isa.syntax.registers import parse_register
+from lanewise.isa.syntax.registers import PLAIN, parse_register
 from lanewise.isa.syntax.source import Cursor
 from lanewise.isa.table import Form, Immediate
 from lanewise.targets import Target
@@ -45,13 +46,25 @@ class Statement(NamedTuple):
     end: int
 
 
+@cache
+def _plain_registers(target: Target) -> dict[str, Operand]:
+    """Most operands are plain registers, so each spelling is parsed once."""
+    return {}
+
+
 def parse_statement(cursor: Cursor, position: int, forms: tuple[Form, ...], scope: Scope, target: Target) -> Statement:
     """Read what follows the mnemonic."""
     styles = {index: item.style for index, item in enumerate(forms[0].syntax) if isinstance(item, Immediate)}
     arguments: list[Argument] = []
     settings: dict[str, Setting] = {}
+    known = _plain_registers(target)
     while not cursor.at_end and not cursor.sees("::"):
         start, style = cursor.position, styles.get(len(arguments), "")
+        plain = None if style or settings else cursor.peek(PLAIN)
+        if plain and plain[1] in known:
+            arguments.append(Argument(start, known[plain[1]]))
+            cursor.move_to(plain.end())
+            continue
         if style == "branch":
             arguments.append(Argument(start, _known_or_later(scope.parse(cursor), scope)))
         elif style in PARSERS and cursor.peek(CALL):
@@ -63,6 +76,8 @@ def parse_statement(cursor: Cursor, position: int, forms: tuple[Form, ...], scop
             settings[name] = setting
         else:
             arguments.append(_argument(cursor, scope, target))
+            if plain and isinstance(arguments[-1].value, Operand):
+                known[plain[1]] = arguments[-1].value
             if settings:
                 raise cursor.error("expected a modifier; the operands come before them", start)
         cursor.accept(",")

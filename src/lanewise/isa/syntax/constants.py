@@ -12,7 +12,15 @@ WORD = 0xFFFFFFFF
 _SMALL = range(-16, 65)
 _SHORT_INVERSE_TWO_PI = 0.15915494
 _INVERSE_TWO_PI_BITS = {"bf16": 0x3E22, "f64": 0x3FC45F306DC9C882}  # truncated, not rounded
-_FLOAT_FORMAT = {"f16": "f16", "v2f16": "f16", "bf16": "bf16", "v2bf16": "bf16", "f64": "f64", "b64": "f64"}
+_FLOAT_FORMAT = {
+    "splat": "f16",
+    "f16": "f16",
+    "v2f16": "f16",
+    "bf16": "bf16",
+    "v2bf16": "bf16",
+    "f64": "f64",
+    "b64": "f64",
+}
 _WIDTH = {"b16": 16, "f16": 16, "bf16": 16, "f64": 64, "b64": 64}
 
 
@@ -66,9 +74,11 @@ def _inline_floats(type_: str) -> dict[int, float]:
 def inline_value(bits: int, type_: str) -> int | float | None:
     """The inline constant with these bits. A 16-bit integer operand takes the low half of a 32-bit constant."""
     size = 32 if type_ == "b16" else width(type_)
-    if _signed(bits, size) in _SMALL:
-        return _signed(bits, size)
-    return _inline_floats(type_).get(bits % (1 << size))
+    number = _signed(bits, size)
+    if type_ == "splat" and number not in _SMALL:  # an inline constant fills both halves
+        high, low = divmod(bits & WORD, 1 << 16)
+        return inline_value(low, "f16") if high == low else None
+    return number if number in _SMALL else _inline_floats(type_).get(bits % (1 << size))
 
 
 def constant_bits(value: int | float, type_: str) -> int:
@@ -112,15 +122,19 @@ def constant_operand(bits: int, from_float: bool, forced: str, slot: Slot) -> Op
 
 def constant_text(operand: Operand, slot: Slot) -> str:
     """LLVM's text. Where that would assemble to another value or size, `lit` or `lit64` says what is meant."""
+    if operand.kind is Kind.INLINE and slot.type == "splat" and isinstance(operand.value, float):
+        return hex(float_bits(operand.value, "f16") * 0x10001)
     if operand.kind is Kind.INLINE:
         is_short = operand.value == INVERSE_TWO_PI and width(slot.type) < 64
         return str(_SHORT_INVERSE_TWO_PI if is_short else operand.value)
     bits = int(operand.value)
+    if width(slot.type) == 32 and inline_value(bits, slot.type) is None:
+        return hex(bits)
     if width(slot.type) == 16:
         bits &= 0xFFFF
         operand = operand._replace(value=bits)
-    if (slot.kinds, slot.type) == ("l", "b32") and (value := inline_value(bits, slot.type)) is not None:
-        return constant_text(Operand(Kind.INLINE, value), slot)
+    if "i" not in slot.kinds and slot.type in ("b32", "v2f16") and _signed(bits, 32) in _SMALL:
+        return str(_signed(bits, 32))
     if "l" not in slot.kinds and not bits & WORD:
         return hex(bits >> 32)
     if constant_operand(_signed(bits, 64), False, "", slot) == operand:

@@ -71,6 +71,14 @@ def _align(value: int, alignment: int) -> int:
     return value + -value % alignment
 
 
+def _largest(*values: int) -> int:
+    return max(values)
+
+
+def _smallest(*values: int) -> int:
+    return min(values)
+
+
 def _either(*values: int) -> int:
     return reduce(operator.or_, values)
 
@@ -87,8 +95,8 @@ def _functions(target: Target) -> Mapping[str, Callable[..., int]]:
         return _align(vgprs, 4) + agprs if agprs and target.has("unified_registers") else max(agprs, vgprs)
 
     return {
-        "max": lambda *values: max(values),
-        "min": lambda *values: min(values),
+        "max": _largest,
+        "min": _smallest,
         "or": _either,
         "alignto": _align,
         "extrasgprs": extra_sgprs,

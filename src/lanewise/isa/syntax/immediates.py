@@ -15,6 +15,7 @@ DEPENDENCY_COUNTERS = {
     "depctr_hold_cnt": bit(7), "depctr_sa_sdst": bit(0), "depctr_va_vdst": bits(15, 12), "depctr_va_sdst": bits(11, 9),
     "depctr_va_ssrc": bit(8), "depctr_va_vcc": bit(1), "depctr_vm_vsrc": bits(4, 2),
 }  # fmt: skip
+_UNNAMED_DEPENDENCIES = 0x60
 _DEPENDENCIES = (
     "NO_DEP", *(f"VALU_DEP_{n}" for n in (1, 2, 3, 4)), *(f"TRANS32_DEP_{n}" for n in (1, 2, 3)),
     "FMA_ACCUM_CYCLE_1", *(f"SALU_CYCLE_{n}" for n in (1, 2, 3)),
@@ -61,8 +62,6 @@ def named_or_number(cursor: Cursor, scope: Scope, what: str, known: Mapping[str,
 
 
 def _counters_text(value: int, counters: Mapping[str, Field]) -> str:
-    if value & ~sum(place.mask for place in counters.values()):
-        return hex(value)
     waiting = [name for name, place in counters.items() if place.read(value) != place.value_mask]
     return " ".join(f"{name}({counters[name].read(value)})" for name in waiting or counters)
 
@@ -177,7 +176,9 @@ PRINTERS: dict[str, Callable[[int, Target], str]] = {
     "mixed": lambda value, target: small_or_hex(value),
     **dict.fromkeys(("hex", "signed", "unsigned"), lambda value, target: hex(value)),
     "waitcnt": lambda value, target: _counters_text(value, wait_counters(target)),
-    "depctr": lambda value, target: _counters_text(value, DEPENDENCY_COUNTERS),
+    "depctr": lambda value, target: (
+        hex(value) if value & _UNNAMED_DEPENDENCIES else _counters_text(value, DEPENDENCY_COUNTERS)
+    ),
     "delay": lambda value, target: _delay_text(value),
     "hwreg": _hwreg_text,
     "sendmsg": _message_text,

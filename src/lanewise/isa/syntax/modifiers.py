@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from lanewise.isa.syntax.expressions import Scope
@@ -18,7 +19,7 @@ from lanewise.isa.syntax.lane_controls import (
 )
 from lanewise.isa.syntax.source import NAME, Cursor, listing
 from lanewise.isa.table import Form, Modifier
-from lanewise.targets import Target
+from lanewise.targets import GFX908, Target
 
 SOURCE_MODIFIERS = ("neg", "abs", "sext")  # written on the operands
 FLAGS = frozenset(
@@ -197,10 +198,22 @@ def _parse_value(word: str, cursor: Cursor, scope: Scope, target: Target) -> int
     if word == "offset" and cursor.match(_SWIZZLE):
         return parse_swizzle(cursor, scope)
     if word == "format" and cursor.accept("["):
-        formats, value = numbers(target, "format"), 1
-        while True:
-            value ^= formats[cursor.choice("a buffer format", formats)] ^ 1
-            if target.major > 9 or not cursor.accept(","):
-                cursor.expect("]")
-                return value
+        return _parse_format(cursor, target)
     return scope.integer(cursor)
+
+
+def _parse_format(cursor: Cursor, target: Target) -> int:
+    """A data format, a number format or both. From gfx11 on each legal pair has a code and a name of its own."""
+    start, own = cursor.position, numbers(target, "format")
+    split = numbers(GFX908, "format")
+    chosen = [cursor.choice("a buffer format", own | split)]
+    if chosen[0] in split and cursor.accept(","):
+        chosen.append(cursor.choice("a buffer format", [name for name in split if name[:7] != chosen[0][:7]]))
+    cursor.expect("]")
+    if all(name in own for name in chosen):
+        return reduce(lambda value, name: value ^ own[name] ^ 1, chosen, 1)
+    parts = {"BUF_DATA": "8", "BUF_NUM": "UNORM"} | dict(name.partition("_FORMAT_")[::2] for name in chosen)
+    unified = f"BUF_FMT_{parts['BUF_DATA']}_{parts['BUF_NUM']}"
+    if unified not in own:
+        raise cursor.error(f"{target} has no such buffer format", start)
+    return own[unified]

@@ -10,6 +10,7 @@ from lanewise.isa.syntax.source import NAME, Cursor
 from lanewise.targets import Target
 
 _NUMBERED = re.compile(r"(v|s|a|acc|ttmp)(?:(\d{1,9})(?![\w$])|\s*\[(?:(\d{1,9}):(\d{1,9})\])?)", re.I | re.A)
+PLAIN = re.compile(r"([vsa](?:\d{1,4}|\[\d{1,4}:\d{1,4}\]))(?:, *|$| +(?=[a-z]))", re.A)  # with what follows it
 _FILES = {"v": Kind.VGPR, "a": Kind.AGPR, "acc": Kind.AGPR, "s": Kind.SGPR, "ttmp": Kind.SGPR}
 _TTMPS = 16
 
@@ -95,7 +96,7 @@ def _parse_list(cursor: Cursor, scope: Scope, target: Target, start: int) -> Ope
         position = cursor.position
         member = None if cursor.sees("[") else parse_register(cursor, scope, target)
         if not member or member != (
-            members[-1]._replace(value=members[-1].value + 1) if members else member[:2] + (1,)
+            members[-1]._replace(value=members[-1].value + 1) if members else member._replace(dwords=1)
         ):
             raise cursor.error("a list holds consecutive single registers of one kind", position)
         members.append(member)

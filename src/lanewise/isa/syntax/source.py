@@ -94,7 +94,8 @@ class Cursor:
         found = self.match(NAME)
         if not found or found[0].lower() not in by_spelling:
             names = list(by_spelling.values())
-            near = difflib.get_close_matches(found[0].upper(), names, 8, 0) if found and len(names) > 12 else names
+            closest = difflib.get_close_matches(found[0][:100].lower() if found else "", by_spelling, 6, 0)
+            near = [by_spelling[spelling] for spelling in closest] if len(names) > 12 else names
             more = ", ..." if len(near) < len(names) else ""
             raise self.error(f"expected {what}: {', '.join(near)}{more}", start)
         return by_spelling[found[0].lower()]
