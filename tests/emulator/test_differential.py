@@ -31,7 +31,7 @@ def batch(first):
     data, expected = random_ir.inputs(first), np.zeros((BATCH, OUTPUTS, THREADS, SLOT_BYTES), np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "host.so"
-        run_tool("clang", "-x", "ir", "-O0", "-w", "-shared", "-fPIC", "-", "-lm", "-o", path,
+        run_tool("clang", "-x", "ir", "-O1", "-Xclang", "-disable-llvm-passes", "-w", "-shared", "-fPIC", "-", "-lm", "-o", path,
                  stdin=random_ir.host_module(programs).encode())  # fmt: skip
         library = ctypes.CDLL(str(path))
     for name, out in zip(programs, expected, strict=True):

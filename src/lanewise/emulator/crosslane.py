@@ -131,7 +131,7 @@ def _exchange(h: Handler, *writes: tuple[Value, Value]) -> None:
     """Write each value to its register, in the active lanes."""
     for target, value in writes:
         h.spare(state.MERGE_SPARE).store(value, 64)
-        copy_lanes(target, h.spare(state.MERGE_SPARE), h.exec, wave_size=h.wave_size, registers=1)
+        copy_lanes(target, h.spare(state.MERGE_SPARE), h.written_lanes, wave_size=h.wave_size, registers=1)
 
 
 @handles("v_permlane16_swap_b32 v_permlane32_swap_b32")
@@ -139,11 +139,9 @@ def swap_rows(h: Handler) -> None:
     """The odd rows (or the high half) of vdst change places with the even rows (the low half) of src0."""
     step, size = 16 if "16" in h.name else 32, h.wave_size
     first, second = h.vector("vdst"), h.vector("src0")
-    _exchange(
-        h,
-        (h.vgpr("vdst"), first.shuffle([size + n - step if n & step else n for n in range(size)], second)),
-        (h.vgpr("src0"), first.shuffle([size + n if n & step else n + step for n in range(size)], second)),
-    )
+    _exchange(h, (h.vgpr("vdst"), first.shuffle([size + n - step if n & step else n for n in range(size)], second)))
+    second = h.vector("src0")  # again, as it may be the same register
+    _exchange(h, (h.vgpr("src0"), first.shuffle([size + n if n & step else n + step for n in range(size)], second)))
 
 
 @handles("v_swap_b32")

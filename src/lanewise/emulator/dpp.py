@@ -6,15 +6,25 @@ from lanewise.emulator.lanes import each_lane
 from lanewise.errors import Error
 from lanewise.isa.instruction import Instruction, Kind, Operand
 from lanewise.llvm import Value, Variable, const, constant_table, if_, ptr, routine, u8, u32, u64
+from lanewise.targets import Target
 
 _FIELDS = ("dpp_ctrl", "dpp8", "row_mask", "bank_mask", "bound_ctrl", "fi")
 
 
-def lower(instruction: Instruction) -> list[Instruction]:
-    source = instruction.operands["src0"]
+def _moved_role(name: str, target: Target) -> str:
+    """Hardware swaps the operands of a reversed integer subtraction before it applies DPP, and before gfx11 those of
+    a shift too. The guides do not say so; LLVM (pull request 216835) and Mesa both found it."""
+    subtracts = name.startswith(("v_subrev_", "v_subbrev_")) and not name.endswith(("_f16", "_f32"))
+    shifts = name.startswith(("v_lshlrev_", "v_lshrrev_", "v_ashrrev_")) and target.major < 11
+    return "src1" if subtracts or shifts else "src0"
+
+
+def lower(instruction: Instruction, target: Target) -> list[Instruction]:
+    role = _moved_role(instruction.name, target)
+    source = instruction.operands[role]
     controls = {name: value for name, value in instruction.fields.items() if name in _FIELDS}
     fields = {name: value for name, value in instruction.fields.items() if name not in _FIELDS}
-    operands = {**instruction.operands, "src0": Operand(Kind.VGPR, state.DPP_SPARE, source.dwords)}
+    operands = {**instruction.operands, role: Operand(Kind.VGPR, state.DPP_SPARE, source.dwords)}
     return [
         Instruction("dpp", "DPP", instruction.size, {"src0": source}, controls),
         instruction._replace(operands=operands, fields={**fields, "write_mask": state.WRITE_MASK}),

@@ -109,7 +109,7 @@ class Handler:
     """What an instruction's emitter works with."""
 
     def __init__(self, form: Form, wave: Value, record: Value) -> None:
-        self.name, self.encoding, self.machine = form.name, form.encoding, form.machine
+        self.form, self.name, self.encoding, self.machine = form, form.name, form.encoding, form.machine
         self.target, self.wave_size = form.machine.target, form.machine.wave_size
         self.mode = Mode(form.mode, self.target)
         self.fields = dict(form.fields)
@@ -234,6 +234,12 @@ class Handler:
     @property
     def exec(self) -> Value:
         return self.lane_mask("exec") if self._acting is None else self._acting
+
+    @property
+    def written_lanes(self) -> Value:
+        """EXEC, less the lanes that DPP leaves alone."""
+        where = self.parameter("write_mask", u32, lambda site: 4 * site.instruction.fields.get("write_mask", EXEC))
+        return (self.pointer + where).load(integer(self.wave_size), 4).to(u64)
 
     @contextmanager
     def acting_on(self, mask: Value) -> Iterator[None]:

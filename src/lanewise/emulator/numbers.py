@@ -7,7 +7,7 @@ from lanewise import formats
 from lanewise.arithmetic.conversion import narrow, widen
 from lanewise.emulator.mode import Mode
 from lanewise.isa.instruction import Kind, Operand
-from lanewise.llvm import Type, Value, boolean, const, f32, f64, i32, i64, select, u32, u64
+from lanewise.llvm import Type, Value, boolean, const, f32, f64, i32, i64, integer, select, u32, u64
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,8 @@ class Number:
     bits: int
     type: Type
     format: formats.Format | None = None
+    element: "Number | None" = None  # of a pair: an inline float is one of these, in the low half ...
+    repeats: bool = False  # ... or in both
 
     @property
     def sign_bit(self) -> int:
@@ -36,6 +38,8 @@ class Number:
         """The bits that a constant operand of this type stands for; 0 for a register."""
         kind, value, _ = operand
         if kind is Kind.INLINE and isinstance(value, float):
+            if self.element:
+                return self.element.constant(operand) * (1 | self.repeats << self.element.bits)
             if self.bits == 64:
                 return int.from_bytes(struct.pack("<d", 0.15915494309189532 if 0 < value < 0.5 else value), "little")
             bits = int.from_bytes(struct.pack("<e" if self.format is formats.F16 else "<f", value), "little")
@@ -78,12 +82,20 @@ NUMBERS = {
         Number("f16", 16, f32, formats.F16),
         Number("f16_bits", 16, u32, formats.F16),  # not widened, which would quiet a NaN
         Number("bf16", 16, f32, formats.BF16),
+        Number("bf16_bits", 16, u32, formats.BF16),
         Number("f32", 32, f32, formats.F32),
         Number("f64", 64, f64, formats.F64),
         Number("bit", 1, boolean),  # a lane's bit of a mask, or SCC
     )
 }
 NUMBERS |= {f"b{bits}": NUMBERS[f"u{bits}"] for bits in (16, 32, 64)}
+NUMBERS |= {
+    f"{prefix}{element.name}": Number(
+        prefix + element.name, 2 * element.bits, integer(2 * element.bits), None, element, repeats
+    )
+    for element in (NUMBERS["f16"], NUMBERS["bf16"], NUMBERS["f32"])
+    for prefix, repeats in (("v2", False), ("twice_", True))
+}
 
 
 def float_format(value: Value) -> formats.Format:

@@ -18,7 +18,11 @@ def to_integer(value: Value, number: Number) -> Value:
 
 
 def _convert(op: Op, a: Value) -> Value:
-    return to_integer(a, op.result) if a.type.is_float and op.result.type.is_integer else a.to(op.result.type)
+    if a.type.is_float and op.result.type.is_integer:
+        return to_integer(a, op.result)
+    result = a.to(op.result.type)
+    # LLVM converts an unsigned number by a subtraction, which makes −0 of 0 when the host rounds down.
+    return abs(result) if result.type.is_float and a.type.kind == "unsigned" else result
 
 
 _PAIRS = (

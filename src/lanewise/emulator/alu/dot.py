@@ -66,9 +66,11 @@ def _float_dot(names: tuple[str, str, str], op: Op, a: Value, b: Value, c: Value
 
 for _half in ("f16", "bf16"):
     _to_f32 = partial(_float_dot, ("f32", _half, _half))
-    operation(f"v_dot2_f32_{_half}", "u32 = u32 u32 u32")(_to_f32)
-    operation(f"v_dot2c_f32_{_half} v_dot2acc_f32_{_half}", "u32 = u32 u32 dst:u32")(_to_f32)
-    operation(f"v_dot2_{_half}_{_half}", "u16 = u32 u32 u16")(partial(_float_dot, (_half, _half, _half)))
+    operation(f"v_dot2_f32_{_half}", f"u32 = v2{_half} v2{_half} u32")(_to_f32)
+    operation(f"v_dot2c_f32_{_half} v_dot2acc_f32_{_half}", f"u32 = v2{_half} v2{_half} dst:u32")(_to_f32)
+    operation(f"v_dot2_{_half}_{_half}", f"u16 = v2{_half} v2{_half} {_half}_bits", flushes=False)(
+        partial(_float_dot, (_half, _half, _half))
+    )
 for _a in ("fp8", "bf8"):
     for _b in ("fp8", "bf8"):
         operation(f"v_dot4_f32_{_a}_{_b}", "u32 = u32 u32 u32")(partial(_float_dot, ("f32", _a, _b)))

@@ -10,7 +10,6 @@ from lanewise.emulator.lanes import MaskedWrite, chunk_lanes, chunks, join, spli
 from lanewise.emulator.mode import Mode, Rounding
 from lanewise.emulator.numbers import NUMBERS, Number, default_nan, quieted
 from lanewise.errors import Error
-from lanewise.isa.instruction import EXEC
 from lanewise.llvm import Value, Variable, clip, const, integer, select, u32, u64
 
 _SDWA_FIELDS = ((0, 8), (8, 8), (16, 8), (24, 8), (0, 16), (16, 16), (0, 32))  # low bit and width, by select code
@@ -88,8 +87,18 @@ class _Expansion:
         if place.words:
             return _ready([h.scalar(role).splat(self.op.lanes)] * place.words)
         if dword and h.target.major < 12:  # gfx12 reads one SGPR for both halves
-            return _ready(self.decode((h.scalar(role, NUMBERS["u64"]) >> 32).to(u32), place, part))
-        return _ready(self.decode(h.scalar(role, number), place, part))
+            return _ready(self.decode((h.scalar(role, NUMBERS["v2f32"]) >> 32).to(u32), place, part))
+        read_as = NUMBERS[f"twice_{number.name}"] if self.repeats_constant(place) else number
+        return _ready(self.decode(h.scalar(role, read_as), place, part))
+
+    def repeats_constant(self, place: Place) -> bool:
+        """Whether an inline float fills both halves of a packed source. LLVM 22 expects a bf16 one in the low half,
+        and later versions in the high half, which they then select twice."""
+        if not self.operation.packed or place.number.name not in ("f16", "bf16"):
+            return False
+        if self.h.encoding != "VOP3P":
+            return self.h.target.major > 9
+        return place.number.name == "bf16" and all(self.half(place, part) for part in self.parts)
 
     def half(self, place: Place, part: int) -> int:
         if place.half is not None:
@@ -176,8 +185,7 @@ class _Expansion:
             if op.is_approximate:
                 h.approximate()
             return
-        where = h.parameter("write_mask", u32, lambda site: 4 * site.instruction.fields.get("write_mask", EXEC))
-        mask = (h.pointer + where).load(integer(h.wave_size), 4).to(u64)
+        mask = h.written_lanes
         flags = Variable(const(u64, 0))
         first = self.results[0]
         if first.number.bits > 1:

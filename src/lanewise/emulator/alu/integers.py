@@ -62,7 +62,7 @@ operation("v_accvgpr_read_b32 v_accvgpr_write_b32 v_accvgpr_mov_b32", "b32 = b32
 operation("v_cndmask_{t}", "{t} = {t} {t} bit", t="b16 b32")(lambda op, a, b, pick: select(pick, b, a))
 
 
-@operation("v_pk_mov_b32", "x2 = b64 b64", packed=False)
+@operation("v_pk_mov_b32", "x2 = v2f32 v2f32", packed=False)
 def packed_move(op: Op, *sources: Value) -> list[Value]:
     return [(source >> 32 * (op.field("op_sel") >> index & 1)).to(u32) for index, source in enumerate(sources)]
 

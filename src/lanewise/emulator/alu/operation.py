@@ -16,9 +16,9 @@ from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
-from lanewise.emulator.handler import Handler
+from lanewise.emulator.handler import Form, Handler
 from lanewise.emulator.numbers import NUMBERS, Number
-from lanewise.llvm import Value, Variable, if_, lane_numbers, u32
+from lanewise.llvm import Value, Variable, const, if_, lane_numbers, ptr, u32
 
 Meaning = Callable[..., Any]
 
@@ -64,6 +64,15 @@ class Operation:
 
 
 OPERATIONS: dict[str, Operation] = {}
+
+
+def places_of(form: Form) -> tuple[tuple[Place, ...], tuple[Place, ...]]:
+    """The results and the sources of an instruction that is in OPERATIONS."""
+    signature = OPERATIONS[form.name].signature
+    if not isinstance(signature, str):
+        signature = signature(Handler(form, const(ptr, 0), const(ptr, 0)))
+    is_scalar = form.name.startswith(("s_", "v_s_")) and any(role == "sdst" for role, _, _ in form.operands)
+    return parse_signature(signature, "sdst" if is_scalar else "vdst")
 
 
 def operation(
