@@ -201,6 +201,8 @@ def describe(found: Found) -> Probe[None]:
     found.modifiers = [
         text for key in format_.fields if key not in keys and (text := _modifier(found, key, roles, legal))
     ]
+    if found.name == "buffer_store_lds_dword":  # its `lds` comes before the cache bits
+        found.modifiers.sort(key=lambda modifier: modifier not in ("offset", "lds"))
     if "offset@hex" in found.modifiers or "offset@hex/unsigned" in found.modifiers:
         found.fill &= ~format_.fields["offset@hex"].mask
     found.fill &= ~fixed
@@ -385,6 +387,8 @@ def _modifier(found: Found, key: str, roles: list[str], legal: dict[int, Line]) 
     tokens = {bit: token for bit, token in tokens.items() if token != base.modifiers.get(name)}
     if key in LISTS:
         order = _list_order(base.modifiers.get(name), tokens, place.read(found.word))
+        if order == "01--" and found.name == "v_fmac_f16":
+            order = "01-3"  # LLVM prints the result's bit, but reads it only with the unprinted addend's
         return f"{key}/{order}" if order else None
     if key == "fi" and ".dpp8" in found.format.name:
         return key

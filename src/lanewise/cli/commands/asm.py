@@ -29,6 +29,8 @@ def command(source: str, target: Target | None, wave: int | None, output: Binary
         raise Error(f"{name} is a code object, not assembly text; `lanewise disasm` shows its instructions")
     text = data.decode("utf-8", errors="replace")
     code = assemble(text, target, wave=wave, file=name)
+    if not code:
+        raise Error(f"{name} has no instructions")
     if output:
         output.write(code)
     if as_json or not output:

@@ -67,7 +67,7 @@ def _overlap(first: Operand, second: Operand) -> bool:
 
 def _check_addend(encoded: Encoded, target: Target) -> None:
     name, operands = encoded.form.name, encoded.operands
-    if name.startswith("v_mfma") and "scale" not in name:
+    if name.startswith("v_mfma") and not re.search("scale|f8f6f4", name):
         result, addend = operands["vdst"], operands["src2"]
         if addend.kind is Kind.INLINE and not target.has("unified_registers"):
             reason = f"{target} misreads a constant src2; put the value in AGPRs"

@@ -193,7 +193,7 @@ class _Encoder:
                 raise MismatchError(_VALUES, setting.position, f"{name} has at most {len(modifier.order)} entries")
             bits = 0
             for index, (entry, bit) in enumerate(zip(value, modifier.order.ljust(4, "-"), strict=False)):
-                if entry and bit == "-" and not (name == "op_sel_hi" and index < 3):
+                if entry and bit == "-" and not (index < 3 and (name == "op_sel_hi" or "fmac" in self.form.name)):
                     raise MismatchError(_VALUES, setting.position, f"entry {index + 1} of {name} must be 0 here")
                 bits |= entry << int(bit) if bit != "-" else 0
             return bits
@@ -243,7 +243,8 @@ class _Encoder:
             and item.style not in ("optional", "hwreg", "sendmsg")
         ):
             value &= 0xFFFF
-        self.check_range(item.name, value, item.field, item.style != "unsigned", argument.position)
+        place = item.field.only(0xF) if item.style == "gpr_idx" else item.field
+        self.check_range(item.name, value, place, item.style != "unsigned", argument.position)
         if not self.put(item.field, value):
             raise self.mismatch(argument.position, f"this {item.name} does not go with these operands")
 

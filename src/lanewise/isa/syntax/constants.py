@@ -137,6 +137,7 @@ def constant_text(operand: Operand, slot: Slot) -> str:
         return str(_signed(bits, 32))
     if "l" not in slot.kinds and not bits & WORD:
         return hex(bits >> 32)
-    if constant_operand(_signed(bits, 64), False, "", slot) == operand:
+    looks_short = operand.kind is Kind.LITERAL64 and bits <= WORD
+    if not looks_short and constant_operand(_signed(bits, 64), False, "", slot) == operand:
         return hex(bits)
     return f"{'lit' if operand.kind is Kind.LITERAL else 'lit64'}({bits:#x})"
