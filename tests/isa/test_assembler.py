@@ -135,8 +135,8 @@ def test_spelling_and_layout_do_not_change_the_bytes(retyped, tmp_path):
         "s_mov_b32 s0, later\n.set later, max(3, alignto(5, 4))",
         "1: s_nop 0\ns_branch 1b\ns_branch 1f\n1: s_branch .\ns_branch 1b",
         "a: s_getpc_b64 s[0:1]\nb: s_add_u32 s0, s0, (a-b)&4294967295\ns_addc_u32 s1, s1, (a-b)>>32",
-        's_nop 1\n.p2align 4\n.long 1, -1\n.byte 1, 2\n.asciz "a;\\n"
-        "\\x41\\101"\n.p2alignl 5, 7\n.fill 2, 4, 9\n.float 1.5',
+        's_nop 1\n.p2align 4\n.long 1, -1\n.byte 1, 2\n.asciz "a;\\n\\x41\\101"',
+        ".long 1\n.p2alignl 5, 7\n.fill 2, 4, 9\n.float 1.5",
         "s_mov_b64 [s0, s1], [exec_lo, exec_hi]\nv_cmp_eq_u32 v0, v1\n"
         "v_add_f32 v0, neg(2.0), v1\ns_cselect_b32 s0, scc, 0",
         "s_waitcnt vmcnt_sat(99) & expcnt(1)\ns_sendmsg sendmsg(MSG_GS, GS_OP_EMIT)\ns_set_gpr_idx_on s0, gpr_idx(DST)",
