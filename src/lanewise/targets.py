@@ -72,8 +72,11 @@ FEATURES = {
     "flushing_atomics": "global f32 atomic addition flushes subnormals",
     "known_fp8_conversion": "the overflow and NaN rules of conversions to 8-bit floats are established",
     "late_transcendentals": "hardware does not hold back a VALU that reads a transcendental result too early",
+    "sgpr_read_hazard": "after a VALU has read an SGPR, a new value in it needs an s_wait_alu",
     "e5m3": "CLAMP makes fp8 conversions use the unsigned E5M3 format",
     "split_tf32": "AMD's libraries compute TF32 as three bf16 products",
+    "wide_lds": "LDS has 64 banks, not 32",
+    "short_cache_lines": "a line of the vector cache has 64 bytes, not 128",
     "clusters": "workgroups can form clusters",
     "wide_buffers": "buffer descriptors have a 57-bit base and a 45-bit size",
     "global_scratch": "a flat pointer to scratch holds its lane's number",
@@ -98,12 +101,12 @@ GFX908 = Target(
     64 * KIB,
     120,
     256,
-    _features("agprs sramecc flushing_atomics unchecked_soffset"),
+    _features("agprs sramecc short_cache_lines flushing_atomics unchecked_soffset"),
     ("MI100",),
 )
 GFX90A = Target(
     "gfx90a", 0x3F, "gfx90a", "cdna2", 9, (64,), 64 * KIB, 110,
-    features=_features(f"{_CDNA2} flushing_atomics"), products=("MI200", "MI210", "MI250", "MI250X"),
+    features=_features(f"{_CDNA2} short_cache_lines flushing_atomics"), products=("MI200", "MI210", "MI250", "MI250X"),
 )  # fmt: skip
 GFX942 = Target(
     "gfx942", 0x4C, "gfx942", "cdna3", 9, (64,), 64 * KIB, 304,
@@ -112,7 +115,7 @@ GFX942 = Target(
 )  # fmt: skip
 GFX950 = Target(
     "gfx950", 0x4F, "gfx950", "cdna4", 9, (64,), 160 * KIB, 256,
-    features=_features(f"{_CDNA2} architected_scratch split_tf32"), products=("MI350", "MI350X", "MI355X"),
+    features=_features(f"{_CDNA2} architected_scratch wide_lds split_tf32"), products=("MI350", "MI350X", "MI355X"),
     generic=_GFX9_4,
 )  # fmt: skip
 GFX1100 = Target(
@@ -126,13 +129,13 @@ GFX1151 = replace(
 )  # fmt: skip
 GFX1201 = Target(
     "gfx1201", 0x4E, "gfx1201", "rdna4", 12, (32, 64), 64 * KIB, 64,
-    features=_features(f"{_RDNA} architected_ids known_fp8_conversion"), products=("R9700", "RX9070XT", "RX9070"),
+    features=_features(f"{_RDNA} architected_ids known_fp8_conversion sgpr_read_hazard"), products=("R9700", "RX9070XT", "RX9070"),
     generic=(("gfx12-generic", 0x59),),
 )  # fmt: skip
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
     features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch")
-    | _features("split_tf32 e5m3"),
+    | _features("wide_lds split_tf32 e5m3"),
     products=("MI450", "MI455X"),
 )  # fmt: skip
 

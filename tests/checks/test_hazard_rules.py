@@ -185,27 +185,30 @@ def test_other_pairs_on_cdna(target):
 def wmma(target, d=0, a=32, b=64):
     """Instructions of each length, with the wait states that later versions of LLVM no longer ask for."""
     result = v(d, 8)
+
+    def dense(name, size, rest, signs="8, ", addend_sign="8, "):
+        factors = f"{signs}{v(a, size)}, {signs}{v(b, size)}"
+        return f"{result} = V_WMMA_{name} {factors}, {addend_sign}{result}, {rest}, {EXEC}"
+
+    def sparse(k, size, index, rest):
+        operands = f"{v(96, size)}, {v(b, 2 * size)}, {result}, {v(a, index)}, {rest}"
+        return f"{result} = V_SWMMAC_F32_16X16X{k}_FP8_FP8_w32_twoaddr {operands}, {EXEC}"
+
     if target.major == 11:
-        return {
-            f"{result} = V_WMMA_F32_16X16X16_F16_twoaddr_w32 8, {v(a, 8)}, 8, {v(b, 8)}, 8, {result}, 0, 0, {EXEC}": 0
-        }
-    if not target.has("clusters"):
-        return {
-            f"{result} = V_WMMA_F32_16X16X16_F16_w32_twoaddr 8, {v(a, 4)}, 8, {v(b, 4)}, 8, {result}, 0, 0, {EXEC}": 0,
-            f"{result} = V_SWMMAC_F32_16X16X32_FP8_FP8_w32_twoaddr {v(96, 2)}, {v(b, 4)}, {result}, {v(a)}, 0, {EXEC}": 0,
-        }
-    mixed = f"{result} = V_WMMA_F32_16X16X128_F8F6F4_{{}}_w32_twoaddr {{}}, {{}}, 8, {result}, {{}}, 0, 0, {EXEC}"
+        return {dense("F32_16X16X16_F16_twoaddr_w32", 8, "0, 0"): 0}
+    if target.generation == "rdna4":
+        return {dense("F32_16X16X16_F16_w32_twoaddr", 4, "0, 0"): 0, sparse(32, 2, 1, "0"): 0}
     return {
-        f"{result} = V_WMMA_F32_16X16X4_F32_w32_twoaddr 8, {v(a, 2)}, 8, {v(b, 2)}, 8, {result}, 0, 0, 0, 0, {EXEC}": 0,
-        f"{result} = V_WMMA_F32_16X16X32_BF16_w32_twoaddr 8, {v(a, 8)}, 8, {v(b, 8)}, 8, {result}, 0, 0, 0, 0, {EXEC}": 0,
-        f"{result} = V_WMMA_F32_16X16X64_FP8_FP8_w32_twoaddr {v(a, 8)}, {v(b, 8)}, 8, {result}, 0, 0, 0, 0, {EXEC}": 3,
-        f"{result} = V_WMMA_F32_16X16X128_BF8_FP8_w32_twoaddr {v(a, 16)}, {v(b, 16)}, 8, {result}, 0, 0, 0, 0, {EXEC}": 0,
-        f"{result} = V_WMMA_I32_16X16X64_IU8_w32_twoaddr 8, {v(a, 8)}, 8, {v(b, 8)}, {result}, 0, 0, 0, 0, {EXEC}": 0,
-        mixed.format("f8_f8", v(a, 16), v(b, 16), "0, 0"): 4,
-        mixed.format("f6_f6", v(a, 12), v(b, 12), "2, 2"): 0,
-        mixed.format("f4_f4", v(a, 8), v(b, 8), "4, 4"): 3,
-        f"{result} = V_SWMMAC_F32_16X16X128_FP8_FP8_w32_twoaddr {v(96, 8)}, {v(b, 16)}, {result}, {v(a, 2)}, 0, 0, 0, {EXEC}": 0,
-    }  # fmt: skip
+        dense("F32_16X16X4_F32_w32_twoaddr", 2, "0, 0, 0, 0"): 0,
+        dense("F32_16X16X32_BF16_w32_twoaddr", 8, "0, 0, 0, 0"): 0,
+        dense("F32_16X16X64_FP8_FP8_w32_twoaddr", 8, "0, 0, 0, 0", signs=""): 3,
+        dense("F32_16X16X128_BF8_FP8_w32_twoaddr", 16, "0, 0, 0, 0", signs=""): 0,
+        dense("I32_16X16X64_IU8_w32_twoaddr", 8, "0, 0, 0, 0", addend_sign=""): 0,
+        dense("F32_16X16X128_F8F6F4_f8_f8_w32_twoaddr", 16, "0, 0, 0, 0", signs=""): 4,
+        dense("F32_16X16X128_F8F6F4_f6_f6_w32_twoaddr", 12, "2, 2, 0, 0", signs=""): 0,
+        dense("F32_16X16X128_F8F6F4_f4_f4_w32_twoaddr", 8, "4, 4, 0, 0", signs=""): 3,
+        sparse(128, 8, 2, "0, 0, 0"): 0,
+    }
 
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if target.major > 9], ids=str)

@@ -11,6 +11,7 @@ from lanewise.isa.ordering.dependencies import Dependencies
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Code, Flow, Step
 from lanewise.isa.ordering.hazards import Hazards
+from lanewise.isa.ordering.scalars import ScalarWrites
 from lanewise.isa.ordering.unfilled import unfilled_reads
 from lanewise.isa.ordering.waits import Waits, is_flat
 from lanewise.targets import Target
@@ -86,6 +87,8 @@ def possible_findings(flow: Flow, kinds: Iterable[str] = KINDS) -> list[Finding]
 def distinct_findings(flow: Flow, excuse: Callable[[Finding], bool]) -> list[Finding]:
     """In the order of the code, without those that mending an earlier one would mend too."""
     findings = [*possible_findings(flow), *unfilled_reads(flow)]
+    if flow.code.target.has("sgpr_read_hazard"):
+        _propagate(flow, ScalarWrites(flow), findings)
     # A flat load needs only the counter of the memory that it reaches, and which that is shows only when it runs.
     loads = {(finding.first, finding.second, finding.queue) for finding in findings if finding.queue is not None}
     queues = Counter(load[:2] for load in loads)

@@ -6,7 +6,7 @@ registers. Source: LLVM's SIInsertWaitcnts. Different pipelines can overtake eac
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from lanewise.isa.counters import waits_of
+from lanewise.isa.counters import queues_of, waits_of
 from lanewise.isa.effects import VECTORS, Effects, Trait
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Step, is_indirect
@@ -28,18 +28,19 @@ class Dependencies:
     def __init__(self, target: Target, effects: Mapping[int, Effects]) -> None:
         self._target, self._effects = target, effects
 
-    def _allowed(self, effects: Effects) -> tuple[int, int] | None:
-        """How many instructions may still be counted after a scalar one, if it is a wait."""
-        instruction = effects.instruction
+    def _allowed(self, wait: Effects, counter: int, first: int) -> int:
+        """How many instructions may follow the one at `first` without `wait` covering it."""
+        instruction, earlier = wait.instruction, self._effects[first]
         if instruction.name in ("s_wait_alu", "s_waitcnt_depctr"):
-            results, sources = (DEPENDENCY_COUNTERS[name].read(instruction.fields["simm16"]) for name in _COUNTERS)
-            return results, sources
-        if instruction.name == "s_wait_idle" or not effects.traits & Trait.EXPERT:
-            return 0, 0
-        counts = [count for _, count in waits_of(instruction, self._target)]
-        if instruction.name == "s_wait_xcnt":
-            counts.append(instruction.fields["simm16"])
-        return (_MOST[_RESULTS], min(counts)) if counts else None  # what has finished has read its registers
+            return DEPENDENCY_COUNTERS[_COUNTERS[counter]].read(instruction.fields["simm16"])
+        if instruction.name == "s_wait_idle" or not wait.traits & Trait.EXPERT:
+            return 0
+        if instruction.name == "s_wait_xcnt" and earlier.traits & Trait.VMEM:
+            return instruction.fields["simm16"]
+        # What has finished has read its registers.
+        queues = queues_of(earlier, self._target)
+        counts = (count for queue, count in waits_of(instruction, self._target) if queue in queues)
+        return min(counts, default=_MOST[counter])
 
     def scan(
         self, carried: Iterable[Dependency], steps: Sequence[Step], opens: bool, findings: list[Finding]
@@ -62,13 +63,16 @@ class Dependencies:
                     waiting[own].append((pc, issued[own], (sources if own else writes) & VECTORS))
                     if len(waiting[own]) > 2 * _MOST[own]:
                         waiting[own][:] = [each for each in waiting[own] if issued[own] - each[1] < _MOST[own]]
-            elif traits & Trait.SALU and (allowed := self._allowed(effects)):
+            elif effects.instruction.name.startswith("s_wait") or not traits & Trait.EXPERT:
                 for counter, each in enumerate(waiting):
-                    each[:] = [item for item in each if issued[counter] - item[1] < allowed[counter]]
+                    ages = (
+                        (item, issued[counter] - item[1]) for item in each if issued[counter] - item[1] < _MOST[counter]
+                    )
+                    each[:] = [item for item, age in ages if age < self._allowed(effects, counter, item[0])]
                 if not (opens or any(waiting)):
                     break
-        ages = ((pc, counter, issued[counter] - number) for counter in (0, 1) for pc, number, _ in waiting[counter])
-        return [item for item in ages if item[2] < _MOST[item[1]]]
+        left = ((pc, counter, issued[counter] - number) for counter in (0, 1) for pc, number, _ in waiting[counter])
+        return [item for item in left if item[2] < _MOST[item[1]]]
 
     def _finding(self, first: int, second: int, counter: int, age: int, registers: int) -> Finding:
         overwrites = counter == _SOURCES or not registers & self._effects[second].sources

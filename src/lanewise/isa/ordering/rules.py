@@ -301,7 +301,7 @@ def _mfma(target: Target) -> list[Rule]:
         rule("a VALU read of an MFMA's result", Side(Trait.VALU, _sources), "valu_read", tuned=3),
         rule("a memory instruction that reads an MFMA's result", Side(_MEMORY, _sources), "memory_read"),
         rule("overwriting an MFMA's result", writer, "overwrite", tuned=4),
-        rule("overwriting an MFMA's C", writer, "overwrite_c", Side(Trait.MATRIX, _operands("src2"))),
+        rule("overwriting an MFMA's C", writer, "overwrite_c", Side(Trait.MATRIX, _addend)),
         Rule("an MFMA after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(Trait.MATRIX, _read(EXEC_MASK)), 4),
     ]  # fmt: skip
 
