@@ -20,12 +20,16 @@ from tests.emulator import sampling
 from tests.emulator.machine import LDS_BYTES, WAVES, kernel_file
 
 STREAMS = int(os.environ.get("LANEWISE_STREAMS", 880)) // len(WAVES)
-POOL = min(STREAMS // 3, 700)  # each member costs a compilation
+POOL = min(STREAMS // 3, 400)  # each member costs a compilation
 ROOM, VGPRS = 256, 64  # bytes of random code, and registers
+CHECKS = ["none", "none", "default"] + ["all"] * (STREAMS > 1000)
 PAGE = mmap.PAGESIZE
 RECORD_FIELDS = ("offset", "offset0", "offset1", "simm16", "row_mask", "bank_mask")
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+pytestmark = [
+    pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),
+    pytest.mark.filterwarnings("ignore::lanewise.errors.TimingWarning"),
+]
 
 
 class Guarded:
@@ -93,10 +97,10 @@ def registers(rng, target, wave, memory):
         )
         return np.uint64(pages) + np.arange(count, dtype=np.uint64) * np.uint64(rng.choice([0, 0, 4, 16, 64]))
 
-    shape = 1 + VGPRS, wave
-    limits = rng.choice([1, 64, LDS_BYTES + 8, 2**32], (shape[0], 1))
+    shape = 1 + wave, VGPRS
+    limits = rng.choice([1, 64, LDS_BYTES + 8, 2**32], VGPRS)
     block = (rng.integers(0, limits, shape) & rng.choice([-1, -4, -16])).astype(np.uint32)
-    scalars, vectors = block[0], block[1:]
+    scalars, vectors = block[0], block[1:].T
     vectors[60:62] = address(wave).view(np.uint32).reshape(wave, 2).T
     vectors[62:] = rng.integers(0, rng.choice([1, 16, 17, 255, 257]), (2, wave)) * 16
     records, stride = int(rng.choice([0, 100, PAGE, 2**32 - 1])), int(rng.choice([0, 0, 16]))
@@ -107,22 +111,19 @@ def registers(rng, target, wave, memory):
 
 
 def template(target, wave):
-    """A code object whose kernels load their registers and then have room for a stream, and where that room is."""
+    """A code object whose kernel loads its registers and then has room for a stream, and where that room is."""
     arguments, marker = "s[0:1]" if target.has("architected_scratch") else "s[4:5]", 0x13572468
-    loads = [
-        f"s_load_dwordx2 s[40:41], {arguments}, 0\nv_lshlrev_b32 v63, 2, v0\nv_and_b32 v63, {4 * wave - 1}, v63",
-        "s_load_dwordx16 s[0:15], s[40:41], 0\ns_load_dwordx16 s[16:31], s[40:41], 64\ns_mov_b32 m0, s29",
-        *(
-            f"s_add_u32 s40, s40, {4 * wave}\ns_addc_u32 s41, s41, 0\nglobal_load_dword v{n}, v63, s[40:41]"
-            for n in range(VGPRS)
-        ),
-    ]
     wait = "s_wait_idle" if target.major == 12 else "s_waitcnt 0"
-    body = "\n".join([loads[0], wait, *loads[1:], wait, f".long {marker}\n.zero {ROOM - 4}"])
-    sizes = {"next_free_vgpr": VGPRS} | (
-        {"accum_offset": VGPRS, "next_free_vgpr": 2 * VGPRS} if target.has("unified_registers") else {}
-    )
-    code = lw.assemble(kernel_file(target, wave, {"k": body}, **sizes), target)
+    lines = [
+        f"s_load_dwordx2 s[40:41], {arguments}, 0\nv_and_b32 v64, {wave - 1}, v0\nv_lshlrev_b32 v64, 8, v64\n{wait}",
+        "s_load_dwordx16 s[0:15], s[40:41], 0\ns_load_dwordx16 s[16:31], s[40:41], 64",
+        *(f"global_load_dwordx4 v[{n}:{n + 3}], v64, s[40:41] offset:{256 + 4 * n}" for n in range(0, VGPRS, 4)),
+        f"{wait}\ns_mov_b32 m0, s29\ns_nop 4\n.long {marker}\n.zero {ROOM - 4}",
+    ]
+    sizes = {"next_free_vgpr": VGPRS + 4}
+    if target.has("unified_registers"):
+        sizes = {"accum_offset": VGPRS + 4, "next_free_vgpr": 2 * VGPRS + 4}
+    code = lw.assemble(kernel_file(target, wave, {"k": "\n".join(lines)}, **sizes), target)
     return code, code.index(marker.to_bytes(4, "little"))
 
 
@@ -136,7 +137,9 @@ def outcomes(name, wave, count, seed=0):
         arrays = [block, memory.writable, memory.constant]
         block.flags.writeable = False
         try:
-            kernel.launch(1, wave * (1 + index % 2), [block.ctypes.data.to_bytes(8, "little")], reachable=arrays.copy)
+            kernel.launch(
+                1, wave * pool.random.randint(1, 2), [block.ctypes.data.to_bytes(8, "little")], reachable=arrays.copy
+            )
             tally["finished"] += 1
         except lw.KernelError as error:
             tally[error.kind] += 1
@@ -145,9 +148,6 @@ def outcomes(name, wave, count, seed=0):
             raise
         assert not memory.private.any()
     return tally
-
-
-CHECKS = ("none", "none", "default")
 
 
 @pytest.mark.parametrize(("name", "wave"), WAVES)

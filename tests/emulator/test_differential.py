@@ -31,8 +31,8 @@ def batch(first):
     data, expected = random_ir.inputs(first), np.zeros((BATCH, OUTPUTS, THREADS, SLOT_BYTES), np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "host.so"
-        run_tool("clang", "-x", "ir", "-O1", "-Xclang", "-disable-llvm-passes", "-w", "-shared", "-fPIC", "-", "-lm", "-o", path,
-                 stdin=random_ir.host_module(programs).encode())  # fmt: skip
+        options = "-x", "ir", "-O1", "-Xclang", "-disable-llvm-passes", "-w", "-shared", "-fPIC"
+        run_tool("clang", *options, "-", "-lm", "-o", path, stdin=random_ir.host_module(programs).encode())
         library = ctypes.CDLL(str(path))
     for name, out in zip(programs, expected, strict=True):
         function, pointers = library[name], (ctypes.c_void_p(data.ctypes.data), ctypes.c_void_p(out.ctypes.data))

@@ -65,10 +65,14 @@ INTEGER = {
     "gfx942": {
         "v_mul_hi_i32_i24 v8, v0, v1": lambda a, b, c: signed(a, 24) * signed(b, 24) >> 32,
         "v_mul_hi_u32_u24 v8, v0, v1": lambda a, b, c: unsigned(a, 24) * unsigned(b, 24) >> 32,
-        "v_mad_i32_i24 v8, v0, v1, v2 clamp": lambda a, b, c: clip(signed(a, 24) * signed(b, 24) + signed(c), -(2**31), 2**31 - 1),
+        "v_mad_i32_i24 v8, v0, v1, v2 clamp": (
+            lambda a, b, c: clip(signed(a, 24) * signed(b, 24) + signed(c), -(2**31), 2**31 - 1)
+        ),
         "v_mad_u32_u24 v8, v0, v1, v2 clamp": lambda a, b, c: min(unsigned(a, 24) * unsigned(b, 24) + c, 2**32 - 1),
         "v_mad_i32_i16 v8, v0, v1, v2 op_sel:[1,0,0,0]": lambda a, b, c: signed(a, 16, 16) * signed(b, 16) + c,
-        "v_mad_u16 v8, v0, v1, v2 op_sel:[0,1,1,1] clamp": lambda a, b, c: high_half(min(unsigned(a, 16) * (b >> 16) + (c >> 16), 65535)),
+        "v_mad_u16 v8, v0, v1, v2 op_sel:[0,1,1,1] clamp": (
+            lambda a, b, c: high_half(min(unsigned(a, 16) * (b >> 16) + (c >> 16), 65535))
+        ),
         "v_mad_legacy_i16 v8, v0, v1, v2": lambda a, b, c: unsigned(a * b + c, 16),
         "v_med3_i16 v8, v0, v1, v2": lambda a, b, c: low_half(sorted(signed(x, 16) for x in (a, b, c))[1]),
         "v_sub_i32 v8, v0, v1 clamp": lambda a, b, c: clip(signed(a) - signed(b), -(2**31), 2**31 - 1),
@@ -78,7 +82,9 @@ INTEGER = {
             [clip(signed(a, 16, 16 - n) - signed(b, 16, n), -32768, 32767) for n in (0, 16)], 16
         ),
         "v_pk_add_u16 v8, v0, -2": lambda a, b, c: join([a - 2, (a >> 16) - 1], 16),
-        "v_pk_ashrrev_i16 v8, v0, v1": lambda a, b, c: join([signed(b, 16, n) >> unsigned(a, 4, n) for n in (0, 16)], 16),
+        "v_pk_ashrrev_i16 v8, v0, v1": (
+            lambda a, b, c: join([signed(b, 16, n) >> unsigned(a, 4, n) for n in (0, 16)], 16)
+        ),
         "v_bfe_i32 v8, v0, v1, v2": lambda a, b, c: signed(signed(a) >> b % 32, c % 32) if c % 32 else 0,
         "v_bfm_b32 v8, v0, v1": lambda a, b, c: (1 << a % 32) - 1 << b % 32,
         "v_alignbyte_b32 v8, v0, v1, v2": lambda a, b, c: (a << 32 | b) >> 8 * (c % 4),
@@ -96,14 +102,18 @@ INTEGER = {
         "v_mqsad_pk_u16_u8 v[8:9], v[0:1], v2, 0": lambda a, b, c: join(
             [sad((b << 32 | a) >> 8 * n, c, masked=True) for n in range(4)], 16
         ),
-        "v_ffbh_i32 v8, v0": lambda a, b, c: -1 if signed(a) in (0, -1) else 32 - max(signed(a), ~signed(a)).bit_length(),
+        "v_ffbh_i32 v8, v0": (
+            lambda a, b, c: -1 if signed(a) in (0, -1) else 32 - max(signed(a), ~signed(a)).bit_length()
+        ),
         "v_xad_u32 v8, v0, v1, v2": lambda a, b, c: (a ^ b) + c,
         "v_lshl_add_u64 v[8:9], v[0:1], 3, -1": lambda a, b, c: ((b << 32 | a) << 3) - 1,
         "v_mad_i64_i32 v[8:9], s[0:1], v0, v1, -7": lambda a, b, c: signed(a) * signed(b) - 7,
         "v_sat_pk_u8_i16 v8, v0": lambda a, b, c: join([clip(x, 0, 255) for x in parts(a, 16, signed)], 8),
         "v_cvt_pk_i16_i32 v8, v0, v1": lambda a, b, c: join([clip(signed(x), -32768, 32767) for x in (a, b)], 16),
         "v_cvt_pk_u16_u32 v8, v0, v1": lambda a, b, c: join([min(x, 65535) for x in (a, b)], 16),
-        "v_dot2_i32_i16 v8, v0, v1, v2 clamp": lambda a, b, c: clip(dot(a, b, 16, signed, signed) + signed(c), -(2**31), 2**31 - 1),
+        "v_dot2_i32_i16 v8, v0, v1, v2 clamp": (
+            lambda a, b, c: clip(dot(a, b, 16, signed, signed) + signed(c), -(2**31), 2**31 - 1)
+        ),
         "v_dot4_u32_u8 v8, v0, v1, v2 clamp": lambda a, b, c: min(dot(a, b, 8, unsigned, unsigned) + c, 2**32 - 1),
         "v_dot8c_i32_i4 v8, v0, v1": lambda a, b, c: dot(a, b, 4, signed, signed) + OLD + 8,
         "v_pk_mov_b32 v[8:9], v[0:1], v[2:3] op_sel:[1,0]": lambda a, b, c: c << 32 | b,
@@ -123,7 +133,9 @@ INTEGER = {
     "gfx950": {
         "v_bitop3_b32 v8, v0, v1, v2 bitop3:0x6c": lambda a, b, c: a & c ^ b,
         "v_bitop3_b16 v8, v0, v1, v2 bitop3:0xe4 op_sel:[1,0,0,1]": lambda a, b, c: high_half(a >> 16 & c | b & ~c),
-        "v_ashr_pk_i8_i32 v8, v0, v1, v2": lambda a, b, c: low_half(join([clip(signed(x) >> c % 32, -128, 127) for x in (a, b)], 8)),
+        "v_ashr_pk_i8_i32 v8, v0, v1, v2": (
+            lambda a, b, c: low_half(join([clip(signed(x) >> c % 32, -128, 127) for x in (a, b)], 8))
+        ),
         "v_prng_b32 v8, v0": lambda a, b, c: a << 1 ^ 197 * (a >> 31),
     },
     "gfx1201": {
@@ -138,10 +150,14 @@ INTEGER = {
         "v_mov_b32 v8, v0\nv_mov_b32 v9, v1\nv_dual_mov_b32 v8, v9 :: v_dual_add_nc_u32 v9, v8, v2 ; v[8:9]": (
             lambda a, b, c: (a + c) << 32 | b
         ),
-        "v_mov_b32 v8, v0\nv_dual_mov_b32 v8, v1 :: v_dual_and_b32 v9, v8, v2 ; v[8:9]": lambda a, b, c: (a & c) << 32 | b,
+        "v_mov_b32 v8, v0\nv_dual_mov_b32 v8, v1 :: v_dual_and_b32 v9, v8, v2 ; v[8:9]": (
+            lambda a, b, c: (a & c) << 32 | b
+        ),
     },
     "gfx1250": {
-        "v_add_max_i32 v8, v0, v1, v2": lambda a, b, c: max(clip(signed(a) + signed(b), -(2**31), 2**31 - 1), signed(c)),
+        "v_add_max_i32 v8, v0, v1, v2": (
+            lambda a, b, c: max(clip(signed(a) + signed(b), -(2**31), 2**31 - 1), signed(c))
+        ),
         "v_mul_u64 v[8:9], 0x123456789abcdef, v[0:1]": lambda a, b, c: 0x123456789ABCDEF * (b << 32 | a),
         "v_sat_pk4_i4_i8 v8.h, v0": lambda a, b, c: high_half(join([clip(x, -8, 7) for x in parts(a, 8, signed)], 4)),
         "v_dual_mov_b32 v9, v1 :: v_dual_bitop2_b32 v8, v0, v2 bitop3:0x10": lambda a, b, c: a & ~c,
@@ -182,7 +198,9 @@ SCALAR = {
     "s_absdiff_i32 s8, s0, s1": lambda a, b, c, scc: (abs(signed(a - b)), a != b),
     "s_bfe_i32 s8, s0, s2": lambda a, b, c, scc: (
         r := signed(signed(a) >> c % 32, min(width, 32)) if (width := unsigned(c, 7, 16)) else 0, r != 0),
-    "s_bfe_u64 s[8:9], s[0:1], s2": lambda a, b, c, scc: (r := unsigned(b << 32 | a, unsigned(c, 7, 16), c % 64), r != 0),
+    "s_bfe_u64 s[8:9], s[0:1], s2": (
+        lambda a, b, c, scc: (r := unsigned(b << 32 | a, unsigned(c, 7, 16), c % 64), r != 0)
+    ),
     "s_bfm_b64 s[8:9], s0, s1": lambda a, b, c, scc: ((1 << a % 64) - 1 << b % 64, None),
     "s_lshl3_add_u32 s8, s0, s1": lambda a, b, c, scc: (8 * a + b, 8 * a + b >= 2**32),
     "s_subb_u32 s8, s0, s1": lambda a, b, c, scc: (a - b - scc, a < b + scc),
@@ -268,10 +286,12 @@ FLUSH, NOT_IEEE = {"float_denorm_mode_32": 0}, {"ieee_mode": 0}
             ("v_cvt_f32_f16_sdwa v8, -v0 src0_sel:WORD_1", [f16(1, 3)], f32(-3)),
             ("v_cvt_pk_fp8_f32 v8, v0, v1 op_sel:[0,0,1]", [f32(1), f32(1000)], 0x80400008),
             ("v_cvt_f32_bf8_sdwa v8, v0 src0_sel:BYTE_2", [0x440000], f32(2)),
-            ("v_pk_fma_f16 v8, v0, 2.0, v1 op_sel:[1,0,0] op_sel_hi:[0,0,1] neg_hi:[1,0,0]", [f16(1, 3), f16(5, 7)], f16(11, 5)),
+            ("v_pk_fma_f16 v8, v0, 2.0, v1 op_sel:[1,0,0] op_sel_hi:[0,0,1] neg_hi:[1,0,0]",
+             [f16(1, 3), f16(5, 7)], f16(11, 5)),
             ("v_pk_add_f16 v8, v0, 1.0", [f16(2, 3)], f16(3, 3)),
             ("v_pk_mul_f32 v[8:9], v[0:1], 1.0", [f32(2), f32(3)], f32(2)),
-            ("v_fma_mixhi_f16 v8, |v0|, v1, 1.0 op_sel:[1,0,0] op_sel_hi:[1,0,0]", [f16(0, -3), f32(2)], f16(7) << 16 | 8),
+            ("v_fma_mixhi_f16 v8, |v0|, v1, 1.0 op_sel:[1,0,0] op_sel_hi:[1,0,0]",
+             [f16(0, -3), f32(2)], f16(7) << 16 | 8),
             ("v_mov_b32 v8, 2.0\nv_dot2c_f32_f16 v8, -2.0, v0", [f16(3, 5)], f32(-4)),
             ("v_cubesc_f32 v8, v0, v1, 0.5", [f32(3), f32(2)], f32(-0.5)),
             ("v_cmp_class_f16 vcc, v0, v1\nv_cndmask_b32 v8, 0, 1, vcc", [0x7C01, 1], 1),
@@ -297,8 +317,8 @@ FLUSH, NOT_IEEE = {"float_denorm_mode_32": 0}, {"ieee_mode": 0}
             ("v_dot2_f16_f16 v8.h, v0, v0, -1.0", [f16(2, 3)], f16(12) << 16 | 8),
             ("v_dot2_f16_f16 v8.l, v0, v0, -v1.h", [f16(2, 3), f16(0, 4)], OLD | f16(9)),
             ("v_cvt_f32_fp8_e64 v8, v0 byte_sel:1", [0x4000], f32(2)),
-            ("v_readfirstlane_b32 s0, v0\ns_cvt_hi_f32_f16 s0, s0\ns_fmaak_f32 s0, s0, s0, 0x40400000\nv_s_sqrt_f32 s0, s0\n"
-             "v_mov_b32 v8, s0", [f16(0, 1)], f32(2)),
+            ("v_readfirstlane_b32 s0, v0\ns_cvt_hi_f32_f16 s0, s0\ns_fmaak_f32 s0, s0, s0, 0x40400000\n"
+             "v_s_sqrt_f32 s0, s0\nv_mov_b32 v8, s0", [f16(0, 1)], f32(2)),
             ("s_denorm_mode 12\nv_add_f32 v8, v0, v0\ns_denorm_mode 15", [1], 0),
         ]),
         ("gfx1250", {}, [

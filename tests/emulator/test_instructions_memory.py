@@ -176,7 +176,13 @@ def test_formatted_loads_follow_the_descriptor():
 
 @pytest.mark.parametrize(("target", "kept"), [("gfx942", 0), ("gfx1100", 1)])
 def test_half_loads_keep_the_other_half_only_without_ecc(target, kept):
-    text = "ds_write_b32 v0, v1\nds_read_i8_d16 v8, v0 offset:1\nds_read_u16_d16_hi v9, v0\nds_write_b8_d16_hi v0, v1\nds_read_b32 v10, v0"
+    text = """
+        ds_write_b32 v0, v1
+        ds_read_i8_d16 v8, v0 offset:1
+        ds_read_u16_d16_hi v9, v0
+        ds_write_b8_d16_hi v0, v1
+        ds_read_b32 v10, v0
+    """
     out = run(target, text, {0: 0, 1: 0x11228344})
     assert out.v[8:11, 0].tolist() == [OLD * kept | 0xFF83, 0x83440000 | 9 * kept, 0x11228322]
 
@@ -216,7 +222,11 @@ def test_block_transfers_skip_registers_and_keep_their_places(space):
 
 def test_direct_loads_write_zeros_to_lds_for_lanes_out_of_range():
     memory = np.arange(1, 257, dtype=np.int32)
-    text = "ds_write_b128 v0, v[4:7] offset:64\nbuffer_load_dwordx4 v1, s[0:3], 0 offen offset:16 lds\nds_read_b128 v[8:11], v0 offset:64"
+    text = """
+        ds_write_b128 v0, v[4:7] offset:64
+        buffer_load_dwordx4 v1, s[0:3], 0 offen offset:16 lds
+        ds_read_b128 v[8:11], v0 offset:64
+    """
     s = {0: buffer_descriptor(find_target("gfx950"), memory.ctypes.data, 520)}
     out = run("gfx950", text, {0: 16 * LANE, 1: 16 * LANE[::-1]}, s, m0=48, memory=[memory])
     expected = np.arange(5, 261).reshape(64, 4)[::-1]
@@ -224,7 +234,12 @@ def test_direct_loads_write_zeros_to_lds_for_lanes_out_of_range():
 
 
 def test_a_barrier_in_lds_counts_arrivals_and_turns_its_phase():
-    text = "ds_store_b64 v0, v[2:3]\nds_atomic_barrier_arrive_rtn_b64 v[8:9], v0, v[4:5]\nds_atomic_async_barrier_arrive_b64 v0\nds_load_b32 v10, v0"
+    text = """
+        ds_store_b64 v0, v[2:3]
+        ds_atomic_barrier_arrive_rtn_b64 v[8:9], v0, v[4:5]
+        ds_atomic_async_barrier_arrive_b64 v0
+        ds_load_b32 v10, v0
+    """
     out = run("gfx1250", text, {0: 8, 2: 2, 3: 2, 4: 1, 5: 0}, exec=15)
     assert out.v[8, :4].tolist() == [2, 1, 0, 7 << 29 | 2]
     assert out.v[10, 0] == 6 << 29

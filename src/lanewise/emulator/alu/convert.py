@@ -20,9 +20,11 @@ def to_integer(value: Value, number: Number) -> Value:
 def _convert(op: Op, a: Value) -> Value:
     if a.type.is_float and op.result.type.is_integer:
         return to_integer(a, op.result)
-    result = a.to(op.result.type)
-    # LLVM converts an unsigned number by a subtraction, which makes −0 of 0 when the host rounds down.
-    return abs(result) if result.type.is_float and a.type.kind == "unsigned" else result
+    type = op.result.type
+    if type.is_float and a.type.kind == "unsigned" and op.mode.rounding(op.result.bits) == "down":
+        # LLVM would convert by a subtraction, which in this mode makes −0 of 0.
+        return (a >> 16).signed.to(type) * 65536 + (a & 0xFFFF).signed.to(type)
+    return a.to(type)
 
 
 _PAIRS = (
