@@ -11,6 +11,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # either can halve N
 # ruff: noqa: E402
 import argparse
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ ROWS = {
     "gfx1201": "f16 bf16 f16:narrow bf16:narrow fp8 bf8 i8 i4 f16:sparse",
     "gfx1250": "f32 f16 bf16 f16:narrow bf16:narrow fp8 bf8 fp6 bf6 fp4 fp8:scaled fp4:scaled i8 f16:sparse",
 }
-TILE, DEPTH = 128, 64
+TILE, DEPTH, ROUNDS = 128, 64, 5
 _TRITON_SCALED = {"fp8": "e4m3", "bf8": "e5m2", "fp4": "e2m1"}
 
 
@@ -86,10 +87,8 @@ def tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array.view(f"i{array.itemsize}").copy()).view(getattr(torch, array.dtype.name))
 
 
-def through_triton(
-    inst: lw.MatrixInstruction, a: Array, b: Array, scales: dict[str, Array]
-) -> tuple[float, str] | None:
-    """Seconds, and the matrix instruction that Triton chose. None where Triton lacks the format."""
+def triton_launch(inst: lw.MatrixInstruction, a: Array, b: Array, scales: dict[str, Array]) -> Callable[[], Any] | None:
+    """None where Triton lacks the format."""
     if inst.sparse or inst.settings or inst.d.bits == 16:
         return None
     if inst.a.name not in _TRITON_SCALED if scales else inst.a.bits < 8:
@@ -100,13 +99,10 @@ def through_triton(
         codes = [each.view(np.uint8) for each in (a, b.T)]
         codes = [each[:, ::2] | each[:, 1::2] << 4 for each in codes] if inst.a is FP4 else codes
         arguments = (*map(tensor, [*codes, *scales.values()]), d, size, TILE, _TRITON_SCALED[inst.a.name])
-        launch = partial(scaled_gemm[size // TILE, size // TILE], *arguments)
-    else:
-        depth = min(DEPTH, 128 // a.itemsize) if inst.k <= DEPTH else inst.k
-        arguments = (tensor(a), tensor(b), d, size, TILE, depth, "tf32" if inst.a is XF32 else "ieee")
-        launch = partial(gemm[size // TILE, size // TILE], *arguments)
-    found = re.search(r"v_(mfma|wmma)_\w+", launch().asm["amdgcn"])
-    return best_of(launch, 3), found.group() if found else "no matrix instruction"
+        return partial(scaled_gemm[size // TILE, size // TILE], *arguments)
+    depth = max(inst.k, min(DEPTH, 128 // a.itemsize))
+    arguments = (tensor(a), tensor(b), d, size, TILE, depth, "tf32" if inst.a is XF32 else "ieee")
+    return partial(gemm[size // TILE, size // TILE], *arguments)
 
 
 def mmasim_rate(inst: lw.MatrixInstruction, a: Array, b: Array) -> float | None:
@@ -128,22 +124,30 @@ def measure(inst: lw.MatrixInstruction, size: int) -> list[str]:
     names = ("scale_a", "scale_b") if inst.scaled else ()
     scales = {name: random.integers(124, 131, (size, size // inst.scale_block), np.uint8) for name in names}
 
-    def seconds(a: Array, b: Array) -> float:
-        return best_of(partial(lw.matmul, a, b, instruction=inst, threads=1, **scales), 3)
-
-    plain = [values(random, F32, size) for _ in range(2)]
-    usual, numpy = seconds(a, b), best_of(partial(np.matmul, *plain), 5)
-    halved = seconds(*(np.where(random.random(each.shape) < 0.5, np.zeros_like(each), each) for each in (a, b)))
-    with_infinity = b.copy()
-    with_infinity[0, 0] = np.inf if inst.b.non_finite == "ieee" else np.nan if inst.b.non_finite != "none" else 0
-    kernel, peer = through_triton(inst, a, b, scales), mmasim_rate(inst, a, b)
+    product = partial(lw.matmul, instruction=inst, threads=1, **scales)
+    actions = {
+        "numpy": partial(np.matmul, values(random, F32, size), values(random, F32, size)),
+        "usual": partial(product, a, b),
+        "zeros": partial(product, *(np.where(random.random(x.shape) < 0.5, np.zeros_like(x), x) for x in (a, b))),
+    }
+    if inst.b.non_finite != "none":
+        spoilt = b.copy()
+        spoilt[0, 0] = np.inf if inst.b.non_finite == "ieee" else np.nan
+        actions["infinity"] = partial(product, a, spoilt)
+    chosen = ""
+    if launch := triton_launch(inst, a, b, scales):
+        actions["triton"] = launch
+        chosen = ", ".join(sorted(set(re.findall(r"v_(?:mfma|wmma)_\w+", launch().asm["amdgcn"])))) or "none"
+    # Taking turns shares any disturbance out evenly.
+    rounds = [{name: best_of(action, 1) for name, action in actions.items()} for _ in range(ROUNDS)]
+    seconds = {name: min(times[name] for times in rounds) for name in actions}
+    rate, peer = size**3 / seconds["usual"], mmasim_rate(inst, a, b)
     return [
-        f"{size**3 / usual / 1e9:.1f}",
-        f"{numpy / usual:.3f}×",
-        f"{numpy / kernel[0]:.3f}× ({kernel[1]})" if kernel else "",
-        f"{size**3 / usual / peer:.0f}×" if peer else "",
-        f"{halved / usual:.2f}",
-        f"{seconds(a, with_infinity) / usual:.2f}" if inst.b.non_finite != "none" else "",
+        f"{rate / 1e9:.1f}",
+        *(f"{seconds['numpy'] / seconds[name]:.3f}×" if name in seconds else "" for name in ("usual", "triton")),
+        f"{rate / peer:.0f}×" if peer else "",
+        *(f"{seconds[name] / seconds['usual']:.2f}" if name in seconds else "" for name in ("zeros", "infinity")),
+        chosen,
     ]
 
 
@@ -162,7 +166,12 @@ def main() -> None:
                     label = entry.replace(":narrow", f" to {inst.d}").replace(":", ", ")
                     rows.append([target, label, inst.arithmetic.algorithm, *measure(inst, options.size)])
     columns = ["target", "inputs", "algorithm", "G multiply-adds/s", "lw.matmul / NumPy", "Triton kernel / NumPy"]
-    columns += ["lw.matmul / MMA-Sim", "time with half zeros", "time with one infinity (or NaN)"]
+    columns += [
+        "lw.matmul / MMA-Sim",
+        "time with half zeros",
+        "time with one infinity (or NaN)",
+        "Triton's instruction",
+    ]
     print_table(columns, rows, f"Matrix products of size {options.size}, one thread")
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.arithmetic import batch
 from tests.arithmetic import model
 from tests.arithmetic.support import assert_same_bits, execute, operands
 
@@ -63,6 +64,17 @@ def test_threads_change_no_bit_and_c_is_not_written():
     c = random.standard_normal(200, np.float32)
     c.flags.writeable = False
     assert_same_bits(lw.matmul(a, b, c, threads=3), lw.matmul(a, b, c, threads=1))
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "scaled"])
+def test_large_problems_are_packed_in_parts(kind, monkeypatch):
+    inst = lw.instruction("gfx950", a="fp8", **{kind: True} if kind != "dense" else {})
+    a, b = operands(random, inst.a, (3, 1, 5, 700), "normal"), operands(random, inst.b, (2, 700, 7), "normal")
+    a[..., ::2] = 0
+    scales = {"scale_a": random.integers(120, 130, (5, 22), np.uint8)} if inst.scaled else {}
+    expected = lw.matmul(a, b, instruction=inst, **scales)
+    monkeypatch.setattr(batch, "_MOST_PACKED", 1000)
+    assert_same_bits(lw.matmul(a, b, instruction=inst, **scales), expected)
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1250"])

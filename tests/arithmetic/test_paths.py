@@ -116,6 +116,35 @@ def test_the_fast_path_agrees_with_the_general_path(inst, seed, kinds):
     assert_same_bits(lw.matmul(a, b, c, instruction=inst, **scales), general_matmul(inst, a, b, c, scales))
 
 
+EDGES = st.sampled_from([-126, -70, -44, -42, -38, -20, 0, 11, 28, 30, 60])
+
+
+@pytest.mark.parametrize("inst", [inst for inst in FLOAT if inst.a in (BF16, XF32)], ids=lambda inst: inst.title)
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 2**32), a_place=EDGES, b_place=EDGES, zeros=st.sampled_from([0, 0.6]), data=st.data())
+def test_the_paths_agree_at_the_edges_of_the_fast_one(inst, seed, a_place, b_place, zeros, data):
+    random, k = np.random.default_rng(seed), 2 * inst.k
+    c_place = data.draw(st.integers(-32, 40).map((a_place + b_place).__add__) | st.sampled_from([-149, -120, -98, 120]))
+
+    def near(place, shape, format):
+        significands = random.choice([1, 1.5, 2 - 2.0**-format.fraction_bits, random.uniform(1, 2)], shape)
+        signs = random.choice([-1.0, 1.0], shape) * (random.random(shape) >= zeros)
+        return np.ldexp(signs * significands, place + random.integers(0, 3, shape)).astype(format.dtype)
+
+    a, b, c = near(a_place, (SIZE, k), inst.a), near(b_place, (k, SIZE), inst.b), near(c_place, (SIZE, SIZE), inst.c)
+    assert_same_bits(lw.matmul(a, b, c, instruction=inst), general_matmul(inst, a, b, c, {}))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("c", "half_unit"), [(1.5, 2**-24), (1, -(2**-25)), (2, 2**-23)])
+def test_only_32_bits_of_the_sum_break_a_tie(sign, c, half_unit):
+    """The sum lies near a tie: in C's binade, in the one below, and (from just under 2) in the one above."""
+    inst, start = lw.instruction("gfx942", a="bf16"), min(c, 2 - 2**-23)
+    a = np.array([(c - start, half_unit, side * 2.0**-place) for place in range(28, 37) for side in (1, -1)]) * sign
+    got = lw.matmul(a.astype(BF16.dtype), np.ones(3, BF16.dtype), sign * start)
+    assert list(got) == [model.output(inst, row, [1] * 3, sign * start) for row in a]
+
+
 @pytest.mark.parametrize(
     ("inst", "ovfl"),
     [

@@ -1,5 +1,6 @@
 """Whole matrices through the tile arithmetic: packing them into tiles, and the native loop over those."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ from lanewise.llvm import (
 
 _SMALL_SIDE, _SIDE = 16, 64  # rows and columns of a tile
 _DEPTH = 32  # products unpacked at a time, unless one instruction has more
+_MOST_PACKED = 1 << 24  # codes at a time, padding included
 _PRODUCTS_PER_CALL = 1 << 25  # few enough for Ctrl-C to be felt at once
 _PRODUCTS_PER_THREAD = 1 << 22  # fewer do not repay starting one
 
@@ -54,8 +56,13 @@ def accumulate(
     depth = max(_DEPTH, rule.products, 4 * rule.scale_block)  # scales fill whole words
     operands = [a_side[0], b_side[0], *a_side[1:], *b_side[1:]]
     kinds = tuple((each.format, depth * each.array.shape[-1] // products) for each in operands)
-    native = jit.native(_routine(rule, side, kinds))
     chunks = -(-products // depth)
+    padded_rows = sum(len(each.array) * -(-each.array.shape[1] // side) * side for each in operands)
+    if padded_rows * chunks * depth > _MOST_PACKED and (chunks > 1 or count > 1):
+        for half in _halves(d, (a_side, b_side), pairs, chunks // 2 * depth):
+            accumulate(rule, *half, threads)
+        return
+    native = jit.native(_routine(rule, side, kinds))
     packed = [_packed(each.array, side, chunks * length) for each, (_, length) in zip(operands, kinds, strict=True)]
     addresses = [array.ctypes.data for array in (d, pairs, *packed)] + [0] * (4 - len(packed))
     tiles = count * -(-rows // side) * -(-columns // side)
@@ -73,6 +80,31 @@ def accumulate(
     else:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, range(0, tiles, share)))
+
+
+def _halves(
+    d: NDArray[Any], sides: tuple[list[Codes], list[Codes]], pairs: NDArray[np.int64], first_products: int
+) -> Iterator[tuple[NDArray[Any], list[Codes], list[Codes], NDArray[np.int64]]]:
+    """Two smaller problems to do in turn: cut along K after `first_products`, or if that is 0, between matrices."""
+    products = sides[0][0].array.shape[-1]
+    for half in range(2):
+        if first_products:
+            a_side, b_side = (
+                [
+                    Codes(format, np.split(array, [first_products * array.shape[-1] // products], -1)[half])
+                    for format, array in side
+                ]
+                for side in sides
+            )
+            yield d, a_side, b_side, pairs
+        else:
+            own = np.array_split(pairs.reshape(-1, 2), 2)[half]
+            first, last = own.min(0), own.max(0)
+            a_side, b_side = (
+                [Codes(format, array[first[index] : last[index] + 1]) for format, array in side]
+                for index, side in enumerate(sides)
+            )
+            yield np.array_split(d, 2)[half], a_side, b_side, own - first
 
 
 def _packed(codes: NDArray[Any], side: int, length: int) -> NDArray[np.uint32]:

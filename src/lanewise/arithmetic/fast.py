@@ -10,14 +10,14 @@ a power of two and converting it to an integer cuts it to a grid.
 import math
 from collections.abc import Callable
 from functools import reduce
-from operator import add
+from operator import add, or_
 from typing import NamedTuple
 
 from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, SIGN, narrow, round_to_odd, widen
 from lanewise.arithmetic.general import flush
-from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane
+from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane, TopExponent
 from lanewise.arithmetic.rule import Rule
-from lanewise.formats import BF16, F16, F32, Format
+from lanewise.formats import BF16, F16, F32
 from lanewise.llvm import (
     Value,
     Variable,
@@ -28,6 +28,7 @@ from lanewise.llvm import (
     for_range,
     freeze,
     i32,
+    if_,
     intrinsic,
     maximum,
     minimum,
@@ -80,13 +81,20 @@ def _unchanged(patch: Patch, c: Value, doubt: Doubt) -> Value:
     return c
 
 
+def _doubt_tiny(c: Value, doubt: Doubt) -> None:
+    zero_last = (c.signed & MAGNITUDE) + MAGNITUDE  # as signed numbers, the least non-zero magnitude now comes first
+    doubt(reduce(minimum, rows_of(zero_last)) < _power(NO_PRODUCT) - SIGN)
+
+
+def _start_not_huge(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    doubt(reduce(maximum, rows_of(c.signed & INFINITY)) > _power(120))
+    return c
+
+
 def _start_ordinary(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """C must be zero, or neither tiny nor huge. No step makes such a C into one that the next step cannot take."""
-    magnitude = c.signed & MAGNITUDE
-    zero_last = magnitude + MAGNITUDE  # as signed numbers, the least non-zero magnitude now comes first
-    huge = reduce(maximum, rows_of(magnitude)) > _power(120)
-    doubt(huge | (reduce(minimum, rows_of(zero_last)) < _power(NO_PRODUCT) - SIGN))
-    return c
+    _doubt_tiny(c, doubt)
+    return _start_not_huge(patch, c, doubt)
 
 
 def _chain(patch: Patch, plane: Plane, products: range, start: Value) -> Value:
@@ -164,32 +172,30 @@ def _groups(rule: Rule) -> list[range]:
     return [range(first, first + step // groups) for first in range(0, step, step // groups)]
 
 
-def _span(format: Format) -> int:
-    """The places from the greatest exponent down to the lowest bit of a subnormal."""
-    return math.floor(math.log2(format.max)) - (1 - format.bias) + format.fraction_bits
+def _is_never_cut(rule: Rule) -> bool:
+    """Whether no product of these formats has a bit below the window. That is so for some of 6 and 4 bits."""
+    spans = (math.floor(math.log2(each.max)) - (1 - each.bias) + each.fraction_bits for each in (rule.a, rule.b))
+    return sum(spans) <= rule.arithmetic.window
 
 
-def _product_sum(patch: Patch) -> tuple[Value, Callable[[], Value]]:
+def _product_sum(patch: Patch, tops: list[tuple[range, TopExponent]]) -> tuple[Value, Callable[[], Value]]:
     """2**(H + 5) for a step of algorithm G, and what emits the sum of its products in units of 2**(H - 24)."""
     rule, window = patch.rule, patch.rule.arithmetic.window
     plane: Plane = "scaled" if rule.scale_block else "values"
-    first, *others = _groups(rule)
 
     def group_sum(group: range, top: Value) -> Value:
         per_unit = _reciprocal(top, window + 5)
+        if _is_never_cut(rule):  # and the sum has no more than 20 bits
+            return (_chain(patch, plane, group, const(per_unit.type, 0)) * per_unit).to(i32) << 24 - window
         return reduce(add, ((patch.product(plane, k) * per_unit).to(i32) for k in group)) << 24 - window
 
-    if _span(rule.a) + _span(rule.b) <= window <= 13:
-        # No product of these formats has a bit below the window, and an f32 holds their sum.
-        products = range(rule.arithmetic.step)
-        highest, zero = patch.top_exponent(products, 5), const(f32[ROWS * patch.lanes], 0)
-        return highest, lambda: (_chain(patch, plane, products, zero) * _reciprocal(highest, 29)).to(i32)
-    top = patch.top_exponent(first, 5)
+    (first, exponent), *others = tops
+    top = exponent.power(5)
     if not others:
         return top, lambda: group_sum(first, top)
     total = group_sum(first, top)
-    for group in others:
-        part_top = patch.top_exponent(group, 5)
+    for group, exponent in others:
+        part_top = exponent.power(5)
         part, both = group_sum(group, part_top), maximum(top, part_top)
         top, total = both, _shift_down(total, _places(both - top)) + _shift_down(part, _places(both - part_top))
     return top, lambda: total
@@ -197,7 +203,12 @@ def _product_sum(patch: Patch) -> tuple[Value, Callable[[], Value]]:
 
 def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """The sum is an int32 in units of 2**(H - 24), or of 2**(e(c) - 29) if that is more."""
-    top, emit_products = _product_sum(patch)
+    groups = [range(patch.rule.arithmetic.step)] if _is_never_cut(patch.rule) else _groups(patch.rule)
+    tops = [(group, patch.top_exponent(group)) for group in groups]
+    # A tiny C goes wrong only if there is no product to cut it, or if the unit is so large that it underflows.
+    with if_(reduce(or_, (top.none_or_above(24) for _, top in tops)).any(), likely=False):
+        _doubt_tiny(c, doubt)
+    top, emit_products = _product_sum(patch, tops)
     # How far C raises the unit. A saturating subtraction of the upper halves gives it in one operation.
     rise = intrinsic("usub.sat", (c.unsigned & INFINITY).bitcast(u16), top.bitcast(u16)).bitcast(i32)
     per_unit, places = (_reciprocal(top, 29).signed - rise).bitcast(f32), _places(rise)
@@ -210,9 +221,9 @@ def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
         doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
     units += _shift_down(total, places)
     # Hardware keeps 32 bits of the sum. Those that the shift lost can only break a tie, so one sticky bit stands for
-    # them. Written below bit 31, they are among the 32 exactly if their leading bit is no lower than the sum's. A
-    # shift of more than 31 places leaves C itself, far from any tie, and then `lost` may be anything.
-    lost = freeze(total << 31 - places) & MAGNITUDE
+    # them. Written below bit 31, they are among the 32 exactly if their leading bit is no lower than the sum's. If
+    # bit 31 is set, the sum is odd already. A shift of more than 31 leaves C, far from any tie, whatever `lost` is.
+    lost = freeze(total << 31 - places)
     sticky = lost > (~lost & abs(units))
     return (units | sticky.to(i32)).to(f32) * _reciprocal(per_unit.signed, 0)
 
@@ -248,7 +259,7 @@ def _floored_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """Units are `top` / 2**26, where `top` is 2**(H + 2) for a group and 2**e(c) for C."""
     rule, sums = patch.rule, []
     for group in _groups(rule):
-        top = patch.top_exponent(group, 2)
+        top = patch.top_exponent(group).power(2)
         per_unit = _reciprocal(top, 26)
         sums.append((top, reduce(add, (_floor(patch.product("values", k) * per_unit) for k in group))))
     both = maximum(reduce(maximum, (top for top, _ in sums)), _accumulator_top(rule, c))
@@ -280,7 +291,7 @@ PATHS = {
     "F": Path(_fused, _start_fused, _finish_fused, whole_instruction=True),
     "C1": _EXACT,
     "C2": Path(_flushed_tree, _start_tree),
-    "G": Path(_truncated_groups, _start_ordinary),
+    "G": Path(_truncated_groups, _start_not_huge),
     "R3": Path(_ones_complement, _start_ordinary, _finish_rdna),
     "R4": Path(_floored_groups, _start_ordinary, _finish_rdna),
     "ideal": _EXACT,

@@ -5,7 +5,8 @@ plane has an entry for each k, or for each block of scales, or just one.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Literal, NamedTuple
 
 from lanewise.arithmetic.rule import Rule
@@ -82,6 +83,24 @@ class Panel:
         return self.entry(strip, plane, index, ahead).load(self.entry_type(plane), 16)
 
 
+class TopExponent(NamedTuple):
+    """H, the greatest exponent among some non-zero products. In each word, byte n is row n's."""
+
+    vectors: list[Value]  # one for all rows, or one for each
+
+    def power(self, plus: int) -> Value:
+        """The bits of the f32 2**(H + plus)."""
+        words = [(maximum(each, NO_PRODUCT) + (plus + 127)).bitcast(u32) for each in self.vectors]
+        words *= ROWS // len(words)
+        moved = [word << 23 - 8 * row if row < 3 else word >> 1 for row, word in enumerate(words)]
+        return (concatenate(moved) & 0xFF << 23).signed
+
+    def none_or_above(self, limit: int) -> Value:
+        """Lanes that may have no product, or one whose exponent is above `limit`."""
+        to_least = i8.least - (NO_PRODUCT + 1)  # moves the range that passes to the start of a signed byte's
+        return reduce(or_, (each + to_least > limit + to_least for each in self.vectors))
+
+
 class Patch:
     """The operands of four rows and one vector of columns, from product `first` on.
 
@@ -136,15 +155,9 @@ class Patch:
         a, b = self.factors(plane, k)
         return a * b
 
-    def top_exponent(self, products: range, plus: int) -> Value:
-        """The bits of the f32 2**(H + plus), where H is the greatest exponent among the non-zero products.
-
-        The search runs on bytes, so that one host vector serves all four rows.
-        """
-        tops = [self._top_bytes(products, row) + (plus + 127) for row in range(ROWS if self._a.sparse else 1)]
-        words = [top.bitcast(u32) for top in tops] * (ROWS // len(tops))
-        moved = [word << 23 - 8 * row if row < 3 else word >> 1 for row, word in enumerate(words)]
-        return (concatenate(moved) & 0xFF << 23).signed
+    def top_exponent(self, products: range) -> TopExponent:
+        """The search runs on bytes, so that one host vector serves all four rows, unless they meet different Bs."""
+        return TopExponent([self._top_bytes(products, row) for row in range(ROWS if self._a.sparse else 1)])
 
     def _top_bytes(self, products: range, row: int) -> Value:
         sums = []
@@ -157,4 +170,4 @@ class Patch:
             sums.append(intrinsic("sadd.sat", rows.bitcast(i8), self.b_row("exponents", k, row).bitcast(i8)))
         while len(sums) > 1:
             sums = [maximum(even, odd) for even, odd in zip(sums[::2], sums[1::2], strict=True)]
-        return maximum(sums[0], NO_PRODUCT)
+        return sums[0]

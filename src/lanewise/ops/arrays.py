@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lanewise.errors import Error
 from lanewise.formats import Format, find_format
-from lanewise.runtime.kernel import as_numpy
+from lanewise.runtime.arrays import as_numpy
 
 Array = NDArray[Any]
 _ALWAYS_FITS = 1 << 26  # bytes

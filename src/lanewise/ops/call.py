@@ -21,7 +21,8 @@ from lanewise.ops.epilogue import Epilogue
 from lanewise.ops.indexing import Contraction, Index, Operand, count
 from lanewise.ops.modes import Mode, choose_mode
 from lanewise.ops.tiled import choose_tiles, matrix_product
-from lanewise.runtime.kernel import DEFAULT_TARGET, Kernel, as_numpy
+from lanewise.runtime.arrays import as_numpy
+from lanewise.runtime.kernel import DEFAULT_TARGET, Kernel
 from lanewise.targets import Target, find_target
 
 _PLAIN = Epilogue()

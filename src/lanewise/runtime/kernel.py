@@ -11,9 +11,10 @@ import numpy as np
 from lanewise.errors import Error
 from lanewise.language import function
 from lanewise.language.compiler import Compiled, compile_kernel
-from lanewise.language.dtypes import DType, find_dtype
+from lanewise.language.dtypes import DType
 from lanewise.language.signature import ArrayType, Specialization, read_signature
 from lanewise.language.trace import is_compiling
+from lanewise.runtime.arrays import as_numpy
 from lanewise.targets import Target, find_target
 
 if TYPE_CHECKING:
@@ -23,22 +24,6 @@ if TYPE_CHECKING:
 DEFAULT_TARGET = "gfx942"
 _OPTIONS = ("target", "device", "wave")
 _MOST_KEPT = 1024  # compilations of one kernel in memory; the rest are found again on disk
-
-
-def as_numpy(value: Any, name: str) -> np.ndarray[Any, Any]:
-    """A NumPy view of a NumPy, torch or DLPack array."""
-    if isinstance(value, np.ndarray):
-        return value
-    try:
-        if hasattr(value, "data_ptr") and hasattr(value, "detach"):
-            import torch  # whose bf16 and fp8 have no DLPack route into NumPy
-
-            bits = getattr(torch, f"int{8 * value.element_size()}")
-            array: np.ndarray[Any, Any] = value.detach().view(bits).numpy()
-            return array.view(find_dtype(str(value.dtype).removeprefix("torch.")).format.dtype)
-        return np.from_dlpack(value)
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"{name} must be an array on the CPU, and this {type(value).__name__} is not: {error}") from error
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from lanewise.errors import Error
 from lanewise.formats import BF16, E8M0, SCALE_FORMATS, U2, XF32, Format, find_format
 from lanewise.matrix import MatrixInstruction
 from lanewise.matrix.sparsity import compress
+from lanewise.runtime.arrays import as_numpy
 from lanewise.targets import Target, find_target
 
 Array = NDArray[Any]
@@ -70,20 +71,12 @@ def matmul(
 
 
 def _array(name: str, given: Any) -> Array:
+    if hasattr(given, "__dlpack__"):
+        given = as_numpy(given.resolve_neg() if hasattr(given, "resolve_neg") else given, name)
     try:
-        if hasattr(given, "data_ptr") and hasattr(given, "detach") and given.is_floating_point():
-            # Torch does not hand bf16 or fp8 to NumPy, but it does hand over their bytes.
-            import torch
-
-            bits = given.detach().resolve_neg().view(getattr(torch, f"int{8 * given.element_size()}"))
-            return np.asarray(bits).view(find_format(str(given.dtype)).dtype)
-        array = (
-            np.from_dlpack(given)
-            if hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
-            else np.asarray(given)
-        )
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"cannot read {name} as an array on the CPU: {error}") from None
+        array = np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise Error(f"cannot read {name} as an array: {error}") from None
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 

@@ -1,0 +1,24 @@
+"""Other libraries' arrays as NumPy's."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from lanewise.errors import Error
+
+
+def as_numpy(value: Any, name: str) -> np.ndarray[Any, Any]:
+    """A NumPy view of a NumPy, torch or DLPack array."""
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        if hasattr(value, "data_ptr") and hasattr(value, "detach"):
+            import torch  # whose bf16 and fp8 have no DLPack route into NumPy
+
+            bits, dtype = getattr(torch, f"int{8 * value.element_size()}"), str(value.dtype).removeprefix("torch.")
+            array: np.ndarray[Any, Any] = value.detach().view(bits).numpy()
+            return array.view(getattr(ml_dtypes, dtype, dtype))
+        return np.from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"{name} must be an array on the CPU, and this {type(value).__name__} is not: {error}") from error
