@@ -35,7 +35,8 @@ def test_objects_agree_with_lld_and_llc(target, tmp_path):
     assert b"a.stride0" in run_tool("llvm-readelf", "--all", tmp_path / "k.hsaco")
 
     features = "+wavefrontsize32" * (len(target.wave_sizes) > 1)
-    (tmp_path / "k.o").write_bytes(emit_amdgpu(compiled.source_ir, target.name, features))
+    dual_issue = "v_dual" in text
+    (tmp_path / "k.o").write_bytes(emit_amdgpu(compiled.source_ir, target.name, features, dual_issue=dual_issue))
     run_tool("ld.lld", "-shared", tmp_path / "k.o", "-o", tmp_path / "k.so")
     ours, theirs = codeobject.read(compiled.code), codeobject.read(tmp_path / "k.so")
     assert (ours.segments, ours.symbols) == (theirs.segments, theirs.symbols)

@@ -43,6 +43,31 @@ def test_the_example_gemm(target, shape, orders, padding, options):
     assert np.isnan(whole).sum() == whole.size - c.size
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
+def test_the_main_loop_loads_each_byte_once_without_conflicts(target):
+    a, c = np.ones((512, 512), np.float16), np.zeros((128, 128), np.float32)
+    with lw.profile() as profile:
+        gemm(a[:128], a[:, :128], c, target=target)
+    (kernel,) = profile.kernels
+    assert kernel.total.lds_conflict_cycles == 0
+    assert kernel.total.least_cache_lines * 128 == 2 * a[:128].nbytes + c.nbytes
+
+
+@pytest.mark.parametrize("staging", ["lds", "double"])
+def test_ranges_of_steps_past_the_end_and_in_an_outer_loop(staging):
+    @lw.kernel
+    def parts(a, b, c, share):
+        tiling = kl.Tiling(kl.instruction(a="f16"), (32, 32, 16), (2, 2), staging=staging)
+        tiling.grid(32, 32)
+        for part in range(c.shape[0]):
+            tiling.product(a, b, 0, 0, part * share, (part + 1) * share).store(c[part])
+
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 32, 120)).astype(np.float16)
+    c = np.ones((5, 32, 32), np.float32)
+    parts(a, b.T, c, 3, device=lw.Device("gfx942", check="all"))
+    np.testing.assert_array_equal(c, [a[:, k : k + 48] @ b.T[k : k + 48] for k in range(0, 240, 48)])
+
+
 def test_an_empty_sum_is_zero():
     c = np.ones((4, 4), np.float32)
     gemm(np.ones((4, 0), np.float16), np.ones((0, 4), np.float16), c)
@@ -88,8 +113,10 @@ def test_tiled_products_have_the_bits_of_matmul(target, query):
     for staging, waves, order in (("lds", (2, 2), "C"), (("double", "registers")[number % 3 == 0], (1, 2), "F")):
         c = np.zeros_like(expected)
         arguments = a, np.asarray(b, order=order), c, index, scales.get("scale_a"), scales.get("scale_b")
-        product(*arguments, inst, staging, waves, device=lw.Device(target, check="all"), wave=inst.wave)
+        with lw.profile() as profile:
+            product(*arguments, inst, staging, waves, device=lw.Device(target, check="all"), wave=inst.wave)
         np.testing.assert_array_equal(c, expected)
+        assert profile.kernels[0].total.lds_conflict_cycles == 0
 
 
 @pytest.mark.parametrize(("target", "dtype"), [("gfx1100", kl.f32), ("gfx1201", kl.f64), ("gfx942", kl.i8)], ids=str)

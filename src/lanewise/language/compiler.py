@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,14 +67,16 @@ class Compiled:
     def _emit(self, text: str, output: Literal["object", "assembly", "ir"]) -> bytes:
         from llvmlite import __version__
 
-        key = "kernel-" + cache.digest(__version__, self.target.name, str(self.wave_size), output, text)
+        # LLVM 22 leaves out the wait states that a dual instruction needs after a WMMA on this generation.
+        dual_issue = self.target.generation != "cdna5" or not re.search(r"@llvm\.amdgcn\.s?wmma", text)
+        key = "kernel-" + cache.digest(__version__, f"{self.target} {self.wave_size} {dual_issue} {output}", text)
         if (cached := cache.read(key)) is not None:
             return cached
         from lanewise.llvm.backend import emit_amdgpu
 
         features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
         try:
-            emitted = emit_amdgpu(text, self.target.name, features, output)
+            emitted = emit_amdgpu(text, self.target.name, features, output, dual_issue=dual_issue)
         except RuntimeError as error:
             if "dominate" not in str(error) and "undefined value" not in str(error):
                 raise

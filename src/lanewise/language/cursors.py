@@ -7,7 +7,7 @@ from lanewise.language import memory, words
 from lanewise.language.dtypes import i32
 from lanewise.language.fragments import Fragment, FragmentType
 from lanewise.language.interpreter import function
-from lanewise.language.maths import maximum, minimum
+from lanewise.language.maths import ceil_div, minimum
 from lanewise.language.scalars import Index, Scalar, as_scalar, where
 from lanewise.language.trace import BY_LANE, current
 from lanewise.language.views import Source, View
@@ -49,11 +49,12 @@ class _StraightCursor(Cursor):
         self.offsets = tuple(memory.buffer_offset(run.byte, run.mask) for run in self.runs)
         self.start, self.step_bytes = start, self.distance * view.strides[axis] * (view.width // 8)
         self.inner_stop = minimum(start + (self.size - first[axis]) // self.distance, stop)
-        self.most_moves = maximum((self.size - 1 - first[axis]) // self.distance, 0)  # more could overflow the shift
+        self.steps = ceil_div(self.size - first[axis], self.distance)
         _require_not_negative(first[axis])
 
     def clipped(self, offsets: Offsets, step: Index) -> Offsets:
-        limit = where(step < self.stop, self.size - (step - self.start) * self.distance, 0)
+        # The minimum keeps LLVM from counting the limit down in every turn of the loop.
+        limit = where(step < self.stop, self.size - minimum(step - self.start, self.steps) * self.distance, 0)
         # Constants go to the scalar side, so that the loop keeps one vector register for all of these.
         masks = [place - place.sum.constant < limit - place.sum.constant for place in self.places]
         return tuple(map(memory.buffer_offset, offsets, masks))
@@ -61,7 +62,8 @@ class _StraightCursor(Cursor):
     def fetch(self, offsets: Offsets, step: Index) -> Fragment:
         view = self.source
         elements: dict[int, Scalar] = {}
-        shift = as_scalar(minimum(step - self.start, self.most_moves) * self.step_bytes, i32)
+        # Past the view the shift is cut short, so that it cannot bring masked lanes back into range.
+        shift = as_scalar((step - self.start) * self.step_bytes, i32) & memory.COMPACT_BYTES - 1
         for run, offset in zip(self.runs, offsets, strict=True):
             registers = memory.load_buffer(view.memory, run.size, offset, shift)
             unpacked = words.unpack(registers, view.dtype, len(run.members), view.width, BY_LANE)

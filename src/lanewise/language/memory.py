@@ -16,6 +16,7 @@ from lanewise.language.trace import BY_LANE, current, intrinsic
 from lanewise.llvm import Value
 
 WIDEST_ACCESS = 16  # bytes
+COMPACT_BYTES = 1 << 30  # a larger array is reached with 64-bit offsets
 _BUFFER_BYTES = 0x7FFF_FFFE
 _OUTSIDE_BUFFER = -(1 << 31)  # a load from here gives zeros, and a store is dropped
 _ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}

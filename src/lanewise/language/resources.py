@@ -3,9 +3,7 @@
 from typing import NamedTuple
 
 from lanewise.codeobject import Kernel
-
-_SIMDS = 4  # that share one LDS: a compute unit on CDNA, a workgroup processor on RDNA
-_SGPRS_PER_SIMD = 800  # on CDNA; RDNA gives every wave a full set
+from lanewise.codeobject.occupancy import occupancy
 
 
 class Resources(NamedTuple):
@@ -19,19 +17,6 @@ class Resources(NamedTuple):
     occupancy: int  # waves on one SIMD
 
 
-def _occupancy(kernel: Kernel) -> int:
-    descriptor, target = kernel.descriptor, kernel.descriptor.target
-    registers = target.simd_vgprs * target.wave_size // descriptor.wave_size
-    granule = registers // 64
-    limits = [target.simd_waves, registers // (-(-descriptor.vgprs // granule) * granule)]
-    if target.major == 9:
-        limits.append(_SGPRS_PER_SIMD // max(kernel.metadata[".sgpr_count"], 1))
-    if lds_bytes := descriptor["group_segment_fixed_size"]:
-        workgroups = (target.lds_bytes << descriptor["workgroup_processor_mode"]) // lds_bytes
-        limits.append(-(-workgroups * -(-kernel.max_workgroup_size // descriptor.wave_size) // _SIMDS))
-    return min(limits)
-
-
 def read_resources(kernel: Kernel) -> Resources:
     metadata, descriptor = kernel.metadata, kernel.descriptor
     agprs = metadata.get(".agpr_count", 0)
@@ -43,5 +28,5 @@ def read_resources(kernel: Kernel) -> Resources:
         scratch_bytes=descriptor["private_segment_fixed_size"],
         spilled_vgprs=metadata[".vgpr_spill_count"],
         spilled_sgprs=metadata[".sgpr_spill_count"],
-        occupancy=_occupancy(kernel),
+        occupancy=occupancy(kernel, descriptor["group_segment_fixed_size"], kernel.max_workgroup_size).waves,
     )

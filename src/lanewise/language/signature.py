@@ -11,11 +11,10 @@ import numpy as np
 
 from lanewise.errors import Error
 from lanewise.language.dtypes import DType, find_dtype
-from lanewise.language.memory import WIDEST_ACCESS
+from lanewise.language.memory import COMPACT_BYTES, WIDEST_ACCESS
 from lanewise.language.scalars import Scalar, common_type, is_number
 from lanewise.language.views import FixedView, View
 
-COMPACT_BYTES = 1 << 30  # a larger array is reached with 64-bit offsets
 MAX_SIZE = (1 << 31) - (1 << 16)  # of one axis, with room to round up to a whole tile
 
 

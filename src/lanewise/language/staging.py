@@ -116,6 +116,9 @@ class Stage:
         splits = itertools.product(range(len(loaded) + 1), range(self.width == 4, len(read) + 1))
         vectors = [list(dict.fromkeys([*loaded[:loads], *read[:writes]])) for loads, writes in splits]
 
+        if source.width << len(loaded) == 8 * WIDEST_ACCESS:  # a lane with two loads side by side spoils coalescing
+            vectors = [each for each in vectors if all(bit.axis != axis or bit in loaded for bit in each)] or vectors
+
         def leading(bits: Sequence[Bit], vector: Sequence[Bit]) -> int:
             return len(list(itertools.takewhile(vector.__contains__, bits)))
 

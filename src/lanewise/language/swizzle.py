@@ -10,11 +10,12 @@ from functools import cache, reduce
 from operator import xor
 from typing import Any, NamedTuple
 
+from lanewise.isa.banks import BANK_BYTES, lds_phases
 from lanewise.language import integers
 from lanewise.language.scalars import Scalar
 from lanewise.targets import Target
 
-_BANK_BITS = 32
+_BANK_BITS = 8 * BANK_BYTES
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,6 @@ class Pattern(NamedTuple):
     is_read: bool
 
 
-def _phases(target: Target, pattern: Pattern) -> list[tuple[int, list[int]]]:
-    """The number of banks, and a basis of the lanes that are served together, for each grouping to allow for."""
-    banks = 64 if target.lds_bytes > 64 * 1024 and ((pattern.is_read and pattern.size > 4) or target.major > 9) else 32
-    count = min((4 * banks // max(pattern.size, 4)).bit_length() - 1, len(pattern.lanes))
-    groupings = [(banks, [1 << bit for bit in range(count)])]
-    if pattern.is_read and pattern.size == 16 and target.major < 12:  # these pair lanes 0-3 with 20-23
-        groupings.append((banks, [1, 2, 20, 12][:count]))
-    return groupings
-
-
 def _rank(vectors: Iterable[int]) -> int:
     basis: list[int] = []
     for vector in vectors:
@@ -88,9 +79,9 @@ def find_swizzle(target: Target, width: int, size: int, vector: tuple[int, ...],
     spans = []  # each: the banks' mask in units of the access, the shift to those units, and the plain offsets
     for pattern in patterns:
         unit = max(8 * pattern.size, _BANK_BITS)
-        for banks, lanes in _phases(target, pattern):
-            offsets = [_image(pattern.lanes, lane) for lane in lanes]
-            spans.append((banks * _BANK_BITS // unit - 1, (unit // width).bit_length() - 1, offsets))
+        banks, lanes = lds_phases(target, pattern.size, pattern.is_read)
+        offsets = [_image(pattern.lanes, lane) for lane in lanes if lane >> len(pattern.lanes) == 0]
+        spans.append((banks * _BANK_BITS // unit - 1, (unit // width).bit_length() - 1, offsets))
 
     def conflicts() -> int:
         total = 0

@@ -47,9 +47,13 @@ def emit(text: str, triple: str, cpu: str, features: str, *, optimize: bool, out
         return str(machine.emit_assembly(module) if output == "assembly" else module).encode()
 
 
-def emit_amdgpu(text: str, processor: str, features: str = "", output: Output = "object") -> bytes:
+def emit_amdgpu(
+    text: str, processor: str, features: str = "", output: Output = "object", *, dual_issue: bool = True
+) -> bytes:
     """Optimise and compile a GPU module. LLVM aborts the process on IR that it cannot select: validate first."""
-    return emit(text, "amdgcn-amd-amdhsa", processor, features, optimize=True, output=output)
+    with lock:
+        binding.set_option("lanewise", f"-amdgpu-enable-vopd={int(dual_issue)}")
+        return emit(text, "amdgcn-amd-amdhsa", processor, features, optimize=True, output=output)
 
 
 @cache
