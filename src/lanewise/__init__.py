@@ -19,12 +19,16 @@ _HOMES: dict[str, str] = {
     "instructions": "lanewise.matrix",
     "matmul": "lanewise.runtime.matmul",
     "ops": "lanewise.ops",
+    "debug": "lanewise.debug",
+    "profile": "lanewise.debug",
     "compress": "lanewise.matrix.sparsity",
     "decompress": "lanewise.matrix.sparsity",
 }
 
 if TYPE_CHECKING:
+    from lanewise import debug as debug
     from lanewise import ops as ops
+    from lanewise.debug import profile as profile
     from lanewise.emulator.device import Device as Device
     from lanewise.isa.assembler import assemble as assemble
     from lanewise.isa.disassembler import disassemble as disassemble

@@ -129,8 +129,8 @@ GFX1151 = replace(
 )  # fmt: skip
 GFX1201 = Target(
     "gfx1201", 0x4E, "gfx1201", "rdna4", 12, (32, 64), 64 * KIB, 64,
-    features=_features(f"{_RDNA} architected_ids known_fp8_conversion sgpr_read_hazard"), products=("R9700", "RX9070XT", "RX9070"),
-    generic=(("gfx12-generic", 0x59),),
+    features=_features(f"{_RDNA} architected_ids known_fp8_conversion sgpr_read_hazard"),
+    products=("R9700", "RX9070XT", "RX9070"), generic=(("gfx12-generic", 0x59),),
 )  # fmt: skip
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,

@@ -134,5 +134,6 @@ def find_emitter(name: str) -> Emitter:
 
 @cache
 def template_for(form: Form) -> Template:
+    emitter = find_emitter(form.name)
     refusals.check(form)
-    return build(form, find_emitter(form.name))
+    return build(form, emitter)

@@ -37,13 +37,17 @@ def matrix_routine(
 
     D may overlap any other operand. The result is 0, or 1 if RDNA3's copies of A or B differ, and D is then unchanged.
     """
-    inst = _instruction(name, target, wave_size, tuple(fields.items()))
+    inst = modified_instruction(name, target, wave_size, fields)
     return _routine(inst, rule_of(inst, fp16_ovfl=fp16_ovfl, flush_f32=flush_f32))
 
 
 def is_exact(name: str, target: Target, wave_size: int, fields: Mapping[str, int]) -> bool:
     """Whether the bits of the result are established."""
-    return _instruction(name, target, wave_size, tuple(fields.items())).exact
+    return modified_instruction(name, target, wave_size, fields).exact
+
+
+def modified_instruction(name: str, target: Target, wave_size: int, fields: Mapping[str, int]) -> MatrixInstruction:
+    return _instruction(name, target, wave_size, tuple(fields.items()))
 
 
 @cache

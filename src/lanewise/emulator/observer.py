@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from lanewise.emulator.lanes import chunks, to_mask
 from lanewise.emulator.state import Status
-from lanewise.errors import KernelError
+from lanewise.errors import Error, KernelError
 from lanewise.isa.instruction import Instruction
 from lanewise.llvm import Value, Variable, const, if_, ptr, routine, u32, u64
 
@@ -114,6 +114,11 @@ def step(name: str, **fields: int) -> Instruction:
     return Instruction(name, "", 0, {}, fields)
 
 
+def here(h: "Handler") -> Value:
+    """The address of the instruction that a step belongs to."""
+    return h.parameter("pc", u32, lambda site: site.pc)
+
+
 @contextmanager
 def observing(h: "Handler", access: Access) -> Iterator[None]:
     """Goes around the code that makes an access."""
@@ -148,20 +153,38 @@ def _within(addresses: Value, start: Value, size: Value, *, wave_size: int) -> V
     return found.value
 
 
-# Those that a `with` block has added to every launch, whatever the device's checks.
+# Those that a `with` block has added to every launch, whatever the device's checks, and where each puts its results.
 added_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+_sessions: ContextVar[tuple[Any, ...]] = ContextVar("sessions", default=())
+
+
+@contextmanager
+def added(observer: Observer, session: object) -> Iterator[None]:
+    if any(other.index == observer.index for other in added_observers.get()):
+        raise Error("only one profile and one debugging tool can be active at a time")
+    observers, sessions = (
+        added_observers.set((*added_observers.get(), observer)),
+        _sessions.set((*_sessions.get(), session)),
+    )
+    try:
+        yield
+    finally:
+        added_observers.reset(observers)
+        _sessions.reset(sessions)
+
+
+def session_of(observer: Observer) -> Any:
+    return _sessions.get()[added_observers.get().index(observer)]
 
 
 def checking_observers(checks: frozenset[str]) -> tuple[Observer, ...]:
-    """`uninitialized` comes first: each of its steps must stand directly before the one that it follows marks through."""
-    import os
-
+    """`uninitialized` comes first, as each of its steps must stand directly before the one that it serves."""
     found: list[Observer] = []
-    if "uninitialized" in checks and "u" in os.environ.get("LW_DYNAMIC", ""):
+    if "uninitialized" in checks:
         from lanewise.emulator.checks.uninitialized import CHECK as UNINITIALIZED
 
         found.append(UNINITIALIZED)
-    if "race" in checks and "r" in os.environ.get("LW_DYNAMIC", ""):
+    if "race" in checks:
         from lanewise.emulator.checks.races import CHECK as RACE
 
         found.append(RACE)

@@ -46,6 +46,10 @@ def command(
         raise click.BadParameter(f"there is no file {script!r}", param_hint="SCRIPT")
     activate(target, threads=threads, check=check, max_instructions=max_instructions)
     redirect_cuda()
+    run_script(script, arguments, is_module)
+
+
+def run_script(script: str, arguments: tuple[str, ...], is_module: bool = False) -> None:
     atexit.unregister(gc.freeze)  # the command's quick exit would skip the finalizers of the script's objects
     sys.argv = [script, *arguments]
     sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 from lanewise.emulator.checks.races import recording
 from lanewise.emulator.checks.races.log import (
     ACQUIRES,
-    ENDS,
     LOCAL,
     READS,
     RELEASES,
@@ -25,12 +24,12 @@ from lanewise.emulator.checks.races.log import (
 from lanewise.emulator.checks.races.polling import find_polls
 from lanewise.emulator.checks.races.watch import Logs, RaceWatch
 from lanewise.emulator.handler import Handler, handles
-from lanewise.emulator.observer import Access, Observer, Position, by_space, step
+from lanewise.emulator.observer import Access, Observer, Position, by_space, here, step
 from lanewise.emulator.program import Program
 from lanewise.emulator.residence import Residence
 from lanewise.emulator.state import Barrier
 from lanewise.isa.counters import COUNTERS, Queue, queues_of, waits_of
-from lanewise.isa.effects import Trait, effects_of
+from lanewise.isa.effects import effects_of
 from lanewise.isa.instruction import Instruction
 from lanewise.llvm import Fields, Value, boolean, const, if_, ptr, select, u32, u64
 
@@ -112,9 +111,8 @@ class RaceCheck(Observer):
             waits = waits_of(instruction, target)
             return [step("race_wait", queue=queue, offset=n) for queue, n in waits if queue in tracked] + steps
         effects = effects_of(instruction, target, program.machine.wave_size)
-        if steps and "vdst" in instruction.operands and not effects.traits & Trait.COPIES_TO_LDS:
-            if self._is_poll(program, position.pc):
-                steps = [*steps[:-1], steps[-1]._replace(fields={**steps[-1].fields, "polls": 1})]
+        if "vdst" in instruction.operands and self._is_poll(program, position.pc):
+            steps = [each._replace(fields={**each.fields, "polls": 1}) if each.size else each for each in steps]
         added = [step("race_issue", queue=queue) for queue in queues_of(effects, target) if queue in tracked]
         return added + [step("race_fence")] * _is_device_fence(instruction) + steps
 
@@ -123,7 +121,7 @@ class RaceCheck(Observer):
         data = access.data if access.kind == "store" else None
         for lanes in by_space(h, access.lanes, ("global", "lds") if kind else ()):
             recording.record_access(
-                h.pointer, self.notes(h), h.record, lanes.base.to(u64), lanes.offsets, lanes.mask, width.size, kind,
+                h.pointer, self.notes(h), here(h), lanes.base.to(u64), lanes.offsets, lanes.mask, width.size, kind,
                 const(ptr, 0) if data is None else data, 16 * (width.half or 0),
                 0 if data is None else width.dwords * h.machine.register_bytes,
                 local=lanes.space == "lds", type=lanes.type, wave_size=h.wave_size,
@@ -168,10 +166,10 @@ def _record_barrier(h: Handler, barrier: Value, phase: Value, kind: int) -> None
     """Each phase is a location of its own. The workgroup's barrier needs no entry in LDS: it ends the interval."""
     notes, location = CHECK.notes(h), barrier.to(u64) + mixed(phase.to(u64))
     point = Fields(Recorder, Fields(Notes, notes).recorder).point
-    recording.append(h.pointer, notes, h.record, False, location, point, kind | LOCAL)
+    recording.append(h.pointer, notes, here(h), False, location, point, kind | LOCAL)
     if h.target.has("clusters"):
         with if_(barrier != h.wave.workgroup_barrier):
-            recording.append(h.pointer, notes, h.record, True, location, point, kind | LOCAL)
+            recording.append(h.pointer, notes, here(h), True, location, point, kind | LOCAL)
 
 
 @handles("race_begin")
@@ -203,7 +201,7 @@ def _fence(h: Handler) -> None:
 def _end(h: Handler) -> None:
     """A wave that ends has finished all its accesses, and counts as having arrived at the barrier."""
     notes, barrier = Fields(Notes, CHECK.notes(h)), h.wave.workgroup_barrier
-    _record_barrier(h, barrier, Fields(Barrier, barrier).phase, RELEASES | ENDS)
+    _record_barrier(h, barrier, Fields(Barrier, barrier).phase, RELEASES)
     for queue in _lds_queues(h):
         issued = _counter(notes.issued, queue).load(u32, 4)
         for counts in (notes.done, notes.settled):

@@ -1,13 +1,15 @@
 """The record of what waves did to memory, from which races are found afterwards.
 
 An entry stands for one access of a whole wave. The offsets of its lanes are a pattern, stored once for all the entries
-that share it, and a store is followed by its registers.
+that share it. A store keeps its registers too.
 """
 
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from functools import reduce
+from operator import or_
 
 from lanewise.emulator.checks.races import heap
 from lanewise.emulator.checks.races.heap import Budget, Buffer
@@ -19,13 +21,12 @@ from lanewise.llvm import (
     Value,
     Variable,
     allocate,
+    boolean,
     const,
     copy_bytes,
     for_range,
     host,
     if_,
-    intrinsic,
-    loop,
     maximum,
     minimum,
     ptr,
@@ -33,6 +34,8 @@ from lanewise.llvm import (
     routine,
     select,
     trailing_zeros,
+    u8,
+    u16,
     u32,
     u64,
 )
@@ -41,8 +44,7 @@ from lanewise.llvm import (
 READS, WRITES, UPDATES = CLASSES = 1, 2, 4  # plain loads, plain stores, and atomics that write
 RELEASES, ACQUIRES = 8, 16
 LOCAL = 32  # its address means something only within the workgroup
-ENDS = 64
-LATE = 128  # it was still in flight at a barrier
+LATE = 64  # it was still in flight at a barrier
 CONFLICTS = {READS: WRITES | UPDATES, WRITES: READS | WRITES | UPDATES, UPDATES: READS | WRITES}
 
 BUCKETS = 4096
@@ -67,19 +69,24 @@ class Entry(ctypes.Structure):
     _fields_ = (
         ("origin", c_uint64),  # the address of its first lane
         ("pattern", c_void_p),
-        ("record", c_void_p),
         ("group", c_uint64),  # the workgroup, or the cluster
+        ("pc", c_uint32),
         ("stamp", c_uint32),  # the launch's clock
         ("ticket", c_uint32),  # its number in its queue
-        ("length", c_uint16),  # with the registers that follow
+        ("data", c_uint32),  # where a store's registers are in the log
+        ("data_bytes", c_uint16),
         ("wave", c_uint16),
-        ("twin", c_uint16),  # one more than a wave that is known to make the same load
+        ("twin", c_uint16),  # from 1: in LDS, the first store like it; elsewhere, a wave that makes the same load
         ("kind", c_uint8),
         ("queue", c_uint8),
     )
 
 
 ENTRY_BYTES = ctypes.sizeof(Entry)
+
+
+class Log(ctypes.Structure):
+    _fields_ = (("entries", Buffer), ("data", Buffer))
 
 
 class Shared(ctypes.Structure):
@@ -99,19 +106,20 @@ class Recorder(ctypes.Structure):
 
     _fields_ = (
         ("shared", c_void_p),
-        ("log", Buffer),  # of global memory, for the whole launch
+        ("log", Log),  # of global memory, for the whole launch
         ("analysis", c_void_p),  # of LDS
         ("point", c_void_p),
         ("pattern_count", c_uint64),
         ("patterns", c_void_p * BUCKETS),
-        ("cleared", c_uint64 * BUCKETS),  # the hashes of LDS logs in which no two waves met
+        ("guesses", c_void_p * BUCKETS),
+        ("cleared", c_uint64 * BUCKETS),  # the hashes of LDS logs that had no race
     )
 
 
 class Interval(ctypes.Structure):
     """A workgroup's LDS accesses that no barrier separates."""
 
-    _fields_ = (("log", Buffer), ("phase", c_uint32), ("waves", c_uint32), ("notes", c_void_p))
+    _fields_ = (("log", Log), ("phase", c_uint32), ("is_shared", c_uint32), ("notes", c_void_p))
 
 
 class Notes(ctypes.Structure):
@@ -137,17 +145,21 @@ def mixed(value: Value) -> Value:
     return product ^ product >> 32
 
 
-@routine(ptr, ptr, ptr, u64, u64, u64, u64)
-def _add_pattern(pointer: Value, offsets: Value, mask: Value, size: Value, hash: Value, wave_size: Value) -> Value:
+@routine(ptr, ptr, ptr, u64, u64, ptr, u64)
+def _add_pattern(
+    pointer: Value, offsets: Value, mask: Value, size: Value, key: Value, hash: Value, *, type: Type, wave_size: int
+) -> Value:
     recorder = Fields(Recorder, pointer)
-    address = heap.zeroed(recorder.shared, ctypes.sizeof(Pattern))
+    address = heap.zeroed(recorder.shared, ctypes.sizeof(Pattern) + type.size * wave_size)
     with if_(address == 0):
         return_(0)
     pattern, bucket = Fields(Pattern, address), recorder.patterns + (hash & BUCKETS - 1) * 8
-    copy_bytes(pattern.offsets, offsets, wave_size * 8)
+    copy_bytes(address + ctypes.sizeof(Pattern), key, type.size * wave_size)
     starts, low, high, expected = (Variable(const(u64, 0)) for _ in range(4))
+    origin = first_offset(offsets, mask, type).to(u64)
     with each_lane(mask) as lane:
-        offset = (offsets + lane * 8).load(u64)
+        offset = (offsets + lane * type.size).load(type).to(u64) - origin
+        (pattern.offsets + lane * 8).store(offset, 8)
         starts.value |= (offset != expected.value).to(u64) << lane
         low.value, high.value = minimum(low.value.signed, offset), maximum(high.value.signed, offset)
         expected.value = offset + size
@@ -158,67 +170,99 @@ def _add_pattern(pointer: Value, offsets: Value, mask: Value, size: Value, hash:
     return address
 
 
+def first_offset(offsets: Value, mask: Value, type: Type) -> Value:
+    return (offsets + trailing_zeros(mask) * type.size).load(type)
+
+
 @routine(ptr, ptr, ptr, u64, u64)
-def find_pattern(pointer: Value, offsets: Value, mask: Value, size: Value, *, type: Type, wave_size: int) -> Value:
-    """The mask must not be 0. The result is null once the budget is spent."""
-    lanes = host().vector_bits // 64
-    relative, origin = allocate(8 * wave_size), (offsets + trailing_zeros(mask) * type.size).load(type).to(u64)
-    total = Variable(const(u64[lanes], 0))
-    with chunks(wave_size, lanes) as first:
-        some = (offsets + first * type.size).load(type[lanes]).to(u64) - origin
-        some = select(to_flags(mask, 8, first)[:lanes], some, 0)
-        (relative + first * 8).store(some, 8 * lanes)
-        rotated = intrinsic("fshl", total.value, total.value, 7)
-        total.value = rotated + some
-    turns = const(u64, [64 // lanes * lane + lane for lane in range(lanes)])
-    hash = mixed(mixed(intrinsic("fshl", total.value, total.value, turns).reduce("add") + size) + mask)
+def _look_up(pointer: Value, offsets: Value, mask: Value, size: Value, *, type: Type, wave_size: int) -> Value:
+    """The mask must not be 0. The result is null once the budget is spent.
+
+    A pattern is followed by its key: the offsets again, as wide as the instruction has them. The hash says how wide.
+    """
+    vector = type[host().vector_bits // type.bits]
+    key, origin, places = (
+        allocate(type.size * wave_size),
+        first_offset(offsets, mask, type),
+        range(0, type.size * wave_size, vector.size),
+    )
+    for at in places:
+        (key + at).store((offsets + at).load(vector) - origin, vector.size)
+    with if_(mask != (1 << wave_size) - 1), chunks(wave_size, 8) as first:
+        some = key + first * type.size
+        some.store(select(to_flags(mask, 8, first), some.load(type[8]), 0))
+    parts = [(key + at).load(vector, vector.size) for at in places]
+    words = [part.bitcast(u32) for part in parts]
+    total = reduce(lambda left, right: left + (left << 5) + right, words)
+    weights = const(u32, [pow(ODD, lane + 1, 1 << 32) for lane in range(total.type.lanes)])
+    hash = mixed(mixed(mask) + ((total * weights).reduce("add").to(u64) << 8 | size)) << 1 | (type is u64)
     candidate = Variable((Fields(Recorder, pointer).patterns + (hash & BUCKETS - 1) * 8).load(ptr))
     with for_range(0, _LONGEST_SEARCH), if_(candidate.value != 0):
-        pattern = Fields(Pattern, candidate.value)
+        pattern, kept = Fields(Pattern, candidate.value), candidate.value + ctypes.sizeof(Pattern)
         with if_((pattern.hash == hash) & (pattern.mask == mask) & (pattern.size == size), likely=True):
-            total.value = 0
-            with chunks(wave_size, lanes) as first:
-                total.value |= (pattern.offsets + first * 8).load(u64[lanes]) ^ (relative + first * 8).load(u64[lanes])
-            with if_(to_mask(total.value != 0) == 0, likely=True):
+            differences = reduce(or_, [(kept + at).load(vector) ^ part for at, part in zip(places, parts, strict=True)])
+            with if_(to_mask(differences != 0) == 0, likely=True):
                 return_(candidate.value)
         candidate.value = pattern.next
-    return _add_pattern(pointer, relative, mask, size, hash, wave_size)
+    return _add_pattern(pointer, offsets, mask, size, key, hash, type=type, wave_size=wave_size)
 
 
-@routine(ptr, ptr, ptr, u64, ptr, u64, ptr, u32, u64)
-def append(
-    pointer: Value, log: Value, group: Value, record: Value, address: Value, pattern: Value, kind: Value, extra: Value
+def find_pattern(
+    pointer: Value, site: Value, offsets: Value, mask: Value, size: Value, type: Type, wave_size: int
 ) -> Value:
-    """The new entry, with room for `extra` bytes after it, or null.
+    """An instruction nearly always has the pattern that it had the last time that this wave ran it."""
+    guess, vector = Fields(Recorder, pointer).guesses + (site & BUCKETS - 1) * 8, type[host().vector_bits // type.bits]
+    found, is_right = Variable(guess.load(ptr, 8)), Variable(const(boolean, 0))
+    with if_((found.value != 0) & (mask == (1 << wave_size) - 1), likely=True):
+        pattern, key, origin = Fields(Pattern, found.value), found.value + ctypes.sizeof(Pattern), offsets.load(type)
+        with if_((pattern.mask == mask) & (pattern.size == size) & (pattern.hash & 1 == (type is u64)), likely=True):
+            places = range(0, type.size * wave_size, vector.size)
+            differences = reduce(or_, [(offsets + at).load(vector) - origin ^ (key + at).load(vector) for at in places])
+            is_right.value = to_mask(differences != 0) == 0
+    with if_(~is_right.value, likely=False):
+        found.value = _look_up(pointer, offsets, mask, size, type=type, wave_size=wave_size)
+        guess.store(found.value, 8)
+    return found.value
+
+
+@routine(ptr, ptr, ptr, u64, u32, u64, ptr, u32, u64)
+def append(
+    pointer: Value,
+    address: Value,
+    group: Value,
+    pc: Value,
+    origin: Value,
+    pattern: Value,
+    kind: Value,
+    data_bytes: Value,
+) -> Value:
+    """Add an entry. The result is room for its data, or null.
 
     A release is recorded before it happens and an acquire after, so one that saw the other has the later stamp.
     """
-    notes = Fields(Notes, pointer)
+    notes, log = Fields(Notes, pointer), Fields(Log, address)
     budget = Fields(Recorder, notes.recorder).shared
     with if_(heap.is_spent(budget), likely=False):
         return_(0)
-    place = heap.extend(budget, log, extra + ENTRY_BYTES)
-    entry, clock = Fields(Entry, place), Fields(Shared, budget).address("clock")
-    entry.origin, entry.pattern, entry.record, entry.group = address, pattern, record, group
-    entry.length, entry.kind = (extra + ENTRY_BYTES).to(entry.length.type), kind.to(entry.kind.type)
+    start = Fields(Buffer, log.data).used
+    data = heap.extend(budget, log.data, data_bytes)
+    entry, clock = Fields(Entry, heap.extend(budget, log.entries, ENTRY_BYTES)), Fields(Shared, budget).address("clock")
+    entry.origin, entry.pattern, entry.pc, entry.group = origin, pattern, pc, group
+    entry.data, entry.data_bytes, entry.kind = start.to(u32), data_bytes.to(u16), kind.to(u8)
     entry.wave, entry.twin, entry.queue, entry.ticket = notes.wave, 0, notes.queue, notes.ticket
     with if_(kind & (ACQUIRES | LOCAL) == ACQUIRES, likely=False) as otherwise:
         entry.stamp = clock.atomic("add", const(u32, 2)) + 1
         otherwise()
         entry.stamp = clock.load_atomic(u32, "acquire")
-    return place
+    return data
 
 
 @contextmanager
 def each_entry(log: Value) -> Iterator[Value]:
-    """The body may overwrite the entry."""
-    buffer = Fields(Buffer, log)
-    at, data, used = Variable(const(u64, 0)), buffer.data, buffer.used
-    with loop() as this:
-        this.exit_if(at.value >= used)
-        entry = data + at.value
-        at.value += Fields(Entry, entry).length.to(u64)
-        yield entry
+    entries = Fields(Buffer, Fields(Log, log).entries)
+    data = entries.data
+    with for_range(0, entries.used, ENTRY_BYTES) as at:
+        yield data + at
 
 
 @contextmanager

@@ -11,9 +11,21 @@ from ctypes import c_uint32, c_uint64, c_void_p
 
 from lanewise.emulator.checks.races import heap
 from lanewise.emulator.checks.races.heap import Buffer
-from lanewise.emulator.checks.races.log import CLASSES, ENDS, Entry, Pattern, conflicts_of, each_entry, each_run
+from lanewise.emulator.checks.races.log import (
+    CLASSES,
+    READS,
+    UPDATES,
+    Entry,
+    Log,
+    Pattern,
+    conflicts_of,
+    each_entry,
+    each_run,
+)
+from lanewise.emulator.lanes import each_lane
 from lanewise.llvm import (
     Fields,
+    Operand,
     Value,
     Variable,
     allocate,
@@ -29,14 +41,11 @@ from lanewise.llvm import (
     return_,
     routine,
     select,
-    trailing_zeros,
     u32,
     u64,
 )
 
-CONTESTED = len(CLASSES)  # the last plane
 MAX_WAVES = 512  # in a slot: 16 workgroups of 32
-_CLASSIFY, _TEST, _ADD = range(3)
 
 
 class Region(ctypes.Structure):
@@ -53,10 +62,12 @@ class Region(ctypes.Structure):
 class Analysis(ctypes.Structure):
     _fields_ = (
         ("budget", c_void_p),
-        ("entries", Buffer),  # pointers, workgroup by workgroup
+        ("items", Buffer),  # workgroup by workgroup
+        ("chosen", Buffer),  # pointers to those that may meet another
         ("order", c_void_p),  # their indices in the order in which they happened, if that is another
         ("regions", c_void_p),  # in order, after an empty one
         ("region_count", c_uint64),
+        ("classes", c_uint64),  # that have planes
         ("plane_bytes", c_uint64),
         ("planes", c_void_p),
         ("contested", c_uint64),  # bytes
@@ -72,26 +83,55 @@ class Analysis(ctypes.Structure):
         ("search_count", c_uint32),
         ("search_head", c_uint32),
         ("search_tail", c_uint32),
+        ("needs_values", c_uint32),  # whether stores that are not alike throughout happened to agree
         ("earlier", c_void_p),  # the race
         ("later", c_void_p),
         ("byte", c_uint64),
     )
 
 
+class Item(ctypes.Structure):
+    """An entry in an analysis."""
+
+    _fields_ = (("entry", c_void_p), ("data", c_void_p), ("region", c_void_p))  # no region if it has several
+
+
+_ITEM_BYTES = ctypes.sizeof(Item)
+
+
 def entry_count(analysis: Fields) -> Value:
-    return Fields(Buffer, analysis.entries).used >> 3
+    return Fields(Buffer, analysis.items).used // _ITEM_BYTES
+
+
+def item_at(analysis: Fields, index: Value) -> Value:
+    return Fields(Buffer, analysis.items).data + index.to(u64) * _ITEM_BYTES
 
 
 def entry_at(analysis: Fields, index: Value) -> Value:
-    return (Fields(Buffer, analysis.entries).data + index.to(u64) * 8).load(ptr, 8)
+    return Fields(Item, item_at(analysis, index)).entry
 
 
 @routine(boolean, ptr, ptr)
 def gather(pointer: Value, log: Value) -> Value:
-    """Add a log's entries to the analysis."""
-    analysis = Fields(Analysis, pointer)
-    with each_entry(log) as entry:
-        heap.extend(analysis.budget, analysis.entries, 8).store(entry, 8)
+    """Add a log's entries to the analysis, and note their classes in their regions."""
+    analysis, data = Fields(Analysis, pointer), Fields(Buffer, Fields(Log, log).data).data
+    with each_entry(log) as address:
+        item, entry = Fields(Item, heap.extend(analysis.budget, analysis.items, _ITEM_BYTES)), Fields(Entry, address)
+        item.entry, item.data, item.region = address, data + entry.data, analysis.regions
+        own = entry.kind.to(u64) & sum(CLASSES)
+        with if_(own != 0):
+            pattern = Fields(Pattern, entry.pattern)
+            lowest, found = entry.origin + pattern.low, find_region(analysis, entry.origin + pattern.high - 1)
+            last = Fields(Region, found)
+            with if_(last.start <= lowest, likely=True) as otherwise:
+                with if_(lowest < last.end):
+                    item.region = found
+                    last.classes |= own
+                otherwise()
+                item.region = 0
+                with each_run(entry) as (start, _, _):
+                    region = Fields(Region, find_region(analysis, start))
+                    region.classes |= select(start < region.end, own, 0)
     return const(boolean, 1)
 
 
@@ -107,33 +147,29 @@ def find_region(analysis: Fields, address: Value) -> Value:
     return region.value
 
 
+def _may_meet(item: Fields) -> Value:
+    classes = Variable(const(u64, sum(CLASSES)))
+    with if_(item.region != 0, likely=True):
+        classes.value = Fields(Region, item.region).classes
+    return conflicts_of(Fields(Entry, item.entry).kind).to(u64) & classes.value != 0
+
+
 @contextmanager
-def each_stretch(
-    analysis: Fields, entry: Fields, all_regions: bool = False
-) -> Iterator[tuple[Fields, Value, Value, Value]]:
+def each_stretch(analysis: Fields, item: Fields) -> Iterator[tuple[Fields, Value, Value, Value]]:
     """The region, address, length and first lane of each run, in the regions where the entry has any rival."""
-    pattern, rivals = Fields(Pattern, entry.pattern), conflicts_of(entry.kind).to(u64)
-
-    def matters(region: Fields) -> Value:
-        return const(boolean, 1) if all_regions else region.classes & rivals != 0
-
-    found = Variable(find_region(analysis, entry.origin + pattern.high - 1))
-    last = Fields(Region, found.value)
-    is_alone = last.start <= entry.origin + pattern.low
-    reaches = entry.origin + pattern.low < last.end
-    with if_((rivals != 0) & (~is_alone | reaches & matters(last))), each_run(entry) as (address, length, lane):
-        with if_(~is_alone, likely=False):
+    entry = Fields(Entry, item.entry)
+    found, rivals = Variable(item.region), conflicts_of(entry.kind).to(u64)
+    with if_(_may_meet(item)), each_run(entry) as (address, length, lane):
+        with if_(item.region == 0, likely=False):
             found.value = find_region(analysis, address)
         region = Fields(Region, found.value)
-        with if_((address < region.end) & matters(region)):
+        with if_((address - region.start < region.end - region.start) & (region.classes & rivals != 0)):
             yield region, address, minimum(length, region.end - address), lane
-            if all_regions:
-                with if_(is_alone):
-                    return_()
 
 
-def plane(analysis: Fields, number: Value | int) -> Value:
-    return analysis.planes + analysis.plane_bytes * number
+def _plane(analysis: Fields, own: Operand) -> Value:
+    """The plane of contested bytes comes first, and then one for each class that there is."""
+    return analysis.planes + analysis.plane_bytes * (intrinsic("ctpop", analysis.classes & own - 1) + 1)
 
 
 @contextmanager
@@ -145,68 +181,80 @@ def each_word(region: Fields, address: Value, length: Value) -> Iterator[tuple[V
         yield bit >> 3, const(u64, -1) << below & const(u64, -1) >> above
 
 
-@routine(None, ptr, ptr)
-def _sweep(pointer: Value, address: Value, *, task: int) -> None:
-    analysis, entry = Fields(Analysis, pointer), Fields(Entry, address)
-    own, rivals = entry.kind.to(u64) & sum(CLASSES), conflicts_of(entry.kind).to(u64)
-    with each_stretch(analysis, entry, task == _CLASSIFY) as (region, start, length, _):
-        if task == _CLASSIFY:
-            region.classes |= own
-        elif task == _ADD:
-            words = plane(analysis, trailing_zeros(own))
+def _test(analysis: Fields, item: Fields) -> None:
+    entry = Fields(Entry, item.entry)
+    with each_stretch(analysis, item) as (region, start, length, _):
+        analysis.alignment |= start | Fields(Pattern, entry.pattern).size
+        with each_lane(region.classes & conflicts_of(entry.kind).to(u64)) as rival:
+            words = _plane(analysis, 1 << rival)
             with each_word(region, start, length) as (offset, bits):
-                (words + offset).store((words + offset).load(u64, 8) | bits, 8)
-        else:
-            analysis.alignment |= start | Fields(Pattern, entry.pattern).size
-            present = region.classes & rivals
-            with each_word(region, start, length) as (offset, bits):
-                met = Variable(const(u64, 0))
-                for number, rival in enumerate(CLASSES):
-                    with if_(present & rival != 0):
-                        met.value |= (plane(analysis, number) + offset).load(u64, 8) & bits
-                with if_(met.value != 0, likely=False):
-                    word = plane(analysis, CONTESTED) + offset
-                    analysis.contested += intrinsic("ctpop", met.value & ~word.load(u64, 8))
-                    word.store(word.load(u64, 8) | met.value, 8)
+                met = (words + offset).load(u64, 8) & bits
+                with if_(met != 0, likely=False):
+                    word = analysis.planes + offset
+                    analysis.contested += intrinsic("ctpop", met & ~word.load(u64, 8))
+                    word.store(word.load(u64, 8) | met, 8)
 
 
-@routine(None, ptr, u64)
-def _sweep_wave(pointer: Value, first: Value, *, task: int) -> None:
-    analysis = Fields(Analysis, pointer)
-    start = Fields(Entry, entry_at(analysis, first))
-    group, wave = start.group, start.wave
-    with for_range(first, entry_count(analysis)) as index:
-        address = entry_at(analysis, index)
-        entry = Fields(Entry, address)
-        with if_((entry.group != group) | (entry.wave == wave) & (entry.kind & ENDS != 0)):
-            return_()
-        with if_((entry.wave == wave) & (entry.kind & sum(CLASSES) != 0)):
-            _sweep(pointer, address, task=task)
+def _add(analysis: Fields, item: Fields) -> None:
+    words = _plane(analysis, Fields(Entry, item.entry).kind.to(u64) & sum(CLASSES))
+    with each_stretch(analysis, item) as (region, start, length, _), each_word(region, start, length) as (offset, bits):
+        (words + offset).store((words + offset).load(u64, 8) | bits, 8)
+
+
+def _lay_out_planes(analysis: Fields) -> None:
+    """Only regions that something writes need any."""
+    position, analysis.classes = Variable(const(u64, 0)), 0
+    with for_range(0, analysis.region_count) as index:
+        region = Fields(Region, analysis.regions + index * ctypes.sizeof(Region))
+        with if_((region.classes != 0) & (region.classes != READS) & (region.classes != UPDATES)):
+            region.position = position.value
+            position.value += region.end - region.start + 63 & -64
+            analysis.classes |= region.classes
+    analysis.plane_bytes = (position.value >> 3) + 8
+
+
+def _all_plane_bytes(analysis: Fields) -> Value:
+    return analysis.plane_bytes * (intrinsic("ctpop", analysis.classes) + 1)
 
 
 @routine(boolean, ptr)
 def find_contested(pointer: Value) -> Value:
-    """False if there is no memory for the planes. Otherwise the caller must `drop_planes`."""
+    """False if there is no memory for it. Otherwise the caller must `drop_planes`."""
     analysis = Fields(Analysis, pointer)
-    analysis.contested, analysis.alignment, analysis.earlier = 0, 0, 0
-    analysis.planes = planes = heap.zeroed(analysis.budget, analysis.plane_bytes * (CONTESTED + 1))
-    with if_(planes == 0):
+    analysis.contested, analysis.alignment = 0, 0
+    chosen = Fields(Buffer, analysis.chosen)
+    chosen.used = 0
+    with for_range(0, entry_count(analysis)) as index, if_(_may_meet(Fields(Item, item_at(analysis, index)))):
+        heap.extend(analysis.budget, analysis.chosen, 8).store(item_at(analysis, index), 8)
+    _lay_out_planes(analysis)
+    analysis.planes = heap.zeroed(analysis.budget, _all_plane_bytes(analysis))
+    with if_(analysis.planes == 0):
         return_(0)
-    with for_range(0, entry_count(analysis)) as index:
-        _sweep(pointer, entry_at(analysis, index), task=_CLASSIFY)
+
+    def item(at: Value) -> Fields:
+        return Fields(Item, (chosen.data + at).load(ptr, 8))
+
     group, seen = Variable(const(u64, -1)), allocate(MAX_WAVES // 8)
-    with for_range(0, entry_count(analysis)) as index:
-        entry = Fields(Entry, entry_at(analysis, index))
-        with if_(entry.group != group.value):
-            group.value = entry.group
+    with for_range(0, chosen.used, 8) as first:
+        leader = Fields(Entry, item(first).entry)
+        with if_(leader.group != group.value):
+            group.value = leader.group
             fill_bytes(seen, 0, MAX_WAVES // 8)
-        word, bit = seen + (entry.wave.to(u32) >> 5) * 4, 1 << (entry.wave.to(u32) & 31)
+        wave = leader.wave
+        word, bit = seen + (wave.to(u32) >> 5) * 4, 1 << (wave.to(u32) & 31)
         with if_(word.load(u32) & bit == 0):
             word.store(word.load(u32) | bit)
-            for task in (_TEST, _ADD):
-                _sweep_wave(pointer, index, task=task)
+            for sweep in (_test, _add):
+                at = Variable(first)
+                with loop() as own:
+                    entry = Fields(Entry, item(at.value).entry)
+                    own.exit_if(entry.group != group.value)
+                    with if_(entry.wave == wave):
+                        sweep(analysis, item(at.value))
+                    at.value += 8
+                    own.exit_if(at.value == chosen.used)
     return const(boolean, 1)
 
 
 def drop_planes(analysis: Fields) -> None:
-    heap.give_back(analysis.budget, analysis.planes, analysis.plane_bytes * (CONTESTED + 1))
+    heap.give_back(analysis.budget, analysis.planes, _all_plane_bytes(analysis))

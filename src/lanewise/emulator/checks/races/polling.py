@@ -4,6 +4,7 @@ In LDS, and within a workgroup on some targets, an atomic load is encoded like a
 ordinary load out of a loop that never changes its address, so one that stays in such a loop is watching for something.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -38,18 +39,27 @@ def _watchers(body: dict[int, Effects]) -> Iterator[int]:
             0 if is_copy and not any(effects.sources & other.writes for other in body.values()) else effects.writes
         )
     for pc, effects in body.items():
-        if effects.traits & (Trait.VMEM | Trait.DS) and "vdst" in effects.operands:
-            if sleeps or not any(effects.operands.get(role, 0) & changing for role in _ADDRESS_ROLES):
-                yield pc
+        moves = any(effects.operands.get(role, 0) & changing for role in _ADDRESS_ROLES)
+        if effects.traits & (Trait.VMEM | Trait.DS) and "vdst" in effects.operands and (sleeps or not moves):
+            yield pc
+
+
+def _is_guess(load: Instruction, swap: Instruction) -> bool:
+    is_alike = load.encoding == swap.encoding and load.fields.get("offset") == swap.fields.get("offset")
+    same_address = all(load.operands.get(role) == swap.operands.get(role) for role in _ADDRESS_ROLES)
+    return is_alike and same_address and bool(re.search("_(load|read)_", load.name))
 
 
 def find_polls(program: Program, start: int) -> tuple[set[int], int]:
     """The loads and atomics that wait for something, in the code from `start` on, and where that code ends."""
     code = dict(_walk(program, start))
-    places, polls = list(code), set()
+    places, polls = list(code), set[int]()
     target, wave_size = program.machine.target, program.machine.wave_size
     for index, (pc, instruction) in enumerate(code.items()):
         name, fields = instruction.name, instruction.fields
+        if re.search("_cmp(swap|st)", name):  # a loop that compares and swaps starts from a plain load
+            earlier = reversed(places[max(index - _LONGEST_LOOP, 0) : index])
+            polls.update(islice((place for place in earlier if _is_guess(code[place], instruction)), 1))
         if name.startswith(("s_cbranch", "s_branch")) and fields["simm16"] & 0x8000:
             head = pc + 4 + 4 * (fields["simm16"] - 0x10000)
             near = places[max(index - _LONGEST_LOOP, 0) : index + 1]

@@ -15,7 +15,6 @@ from lanewise.emulator.checks.races.heap import Buffer
 from lanewise.emulator.checks.races.log import (
     ACQUIRES,
     CLASSES,
-    ENTRY_BYTES,
     LOCAL,
     READS,
     RELEASES,
@@ -26,7 +25,7 @@ from lanewise.emulator.checks.races.log import (
     conflicts_of,
     mixed,
 )
-from lanewise.emulator.checks.races.overlap import Analysis, entry_at, entry_count
+from lanewise.emulator.checks.races.overlap import Analysis, Item, entry_at, entry_count
 from lanewise.emulator.lanes import each_lane
 from lanewise.llvm import (
     Fields,
@@ -50,7 +49,7 @@ from lanewise.llvm import (
 )
 
 _RECENT = 32  # how many earlier touches of each class a new one is compared with
-_KNOWN = 1 << 32  # in a touch's value
+_KNOWN, _TWIN_SHIFT = 1 << 32, 48  # in a touch's value, above the stored bits
 _LOCATION, _WAVE = 1 << 63, 1 << 62  # in keys; a unit of memory has its address
 
 
@@ -154,9 +153,7 @@ def _is_spare_copy(pointer: Value, load_index: Value, store_index: Value) -> Val
     def seek_twin(step: int) -> None:
         with scan(store_index, step) as other:
             is_alike = Fields(Pattern, other.pattern).hash == Fields(Pattern, load.pattern).hash
-            with if_(
-                is_alike & (other.wave == store.wave) & (other.record == load.record) & (other.origin == load.origin)
-            ):
+            with if_(is_alike & (other.wave == store.wave) & (other.pc == load.pc) & (other.origin == load.origin)):
                 load.twin = store.wave + 1
                 return_(1)
 
@@ -194,9 +191,15 @@ def _touch(pointer: Value, index: Value, node: Value, address: Value, stored: Va
     with if_(kind & READS != 0), _recent(analysis, heads + 4 * CLASSES.index(WRITES)) as (touch, other):
         value.value = select(is_own(other) & (value.value == 0), touch.value, value.value)
     supersedes = Variable(kind & WRITES != 0)
-    with each_lane(conflicts_of(kind).to(u64)) as rival, _recent(analysis, heads + rival * 4) as (touch, other):
-        with if_(~is_own(other)), if_((touch.value == value.value) & (value.value != 0)) as otherwise:
+    with (
+        each_lane(conflicts_of(kind).to(u64)) as rival,
+        _recent(analysis, heads + rival * 4) as (touch, other),
+        if_(~is_own(other)),
+    ):
+        difference = touch.value ^ value.value
+        with if_((difference << 64 - _TWIN_SHIFT == 0) & (value.value != 0)) as otherwise:
             supersedes.value = const(boolean, 0)
+            analysis.needs_values |= (difference != 0).to(u32)
             otherwise()
             with if_(~_precedes(pointer, touch.node, node)):
                 earlier = touch.entry.to(u64)
@@ -223,17 +226,17 @@ def _unit(analysis: Fields) -> Value:
 
 def _touch_all(pointer: Value, index: Value, node: Value) -> None:
     analysis = Fields(Analysis, pointer)
-    place, unit = entry_at(analysis, index), _unit(analysis)
-    entry, contested = Fields(Entry, place), overlap.plane(analysis, overlap.CONTESTED)
+    item, unit = Fields(Item, overlap.item_at(analysis, index)), _unit(analysis)
+    entry = Fields(Entry, item.entry)
     size = Fields(Pattern, entry.pattern).size
-    with overlap.each_stretch(analysis, entry) as (region, start, length, first), for_range(0, length, unit) as at:
+    with overlap.each_stretch(analysis, item) as (region, start, length, first), for_range(0, length, unit) as at:
         bit = region.position + (start + at - region.start)
-        with if_((contested + (bit >> 6) * 8).load(u64, 8) >> (bit & 63) & 1 != 0):
+        with if_((analysis.planes + (bit >> 6) * 8).load(u64, 8) >> (bit & 63) & 1 != 0):
             value = Variable(const(u64, 0))
-            with if_(entry.length > ENTRY_BYTES):
+            with if_(entry.data_bytes != 0):
                 lane, byte = first + (at.to(u32) // size.to(u32)).to(u64), (at.to(u32) % size.to(u32)).to(u64)
-                word = (place + ENTRY_BYTES + ((byte >> 2) * analysis.wave_size + lane) * 4).load(u32).to(u64)
-                value.value = word >> (byte & 3) * 8 & (1 << unit * 8) - 1 | _KNOWN
+                word = (item.data + ((byte >> 2) * analysis.wave_size + lane) * 4).load(u32).to(u64)
+                value.value = word >> (byte & 3) * 8 & (1 << unit * 8) - 1 | _KNOWN | entry.twin.to(u64) << _TWIN_SHIFT
             with if_(~_touch(pointer, index, node, start + at, value.value)):
                 return_(0)
 

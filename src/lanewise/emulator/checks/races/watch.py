@@ -19,6 +19,7 @@ from lanewise.emulator.checks.races.log import (
     WRITES,
     Entry,
     Interval,
+    Log,
     Notes,
     Pattern,
     Recorder,
@@ -29,7 +30,7 @@ from lanewise.emulator.faults import describe_code, describe_lanes, describe_wav
 from lanewise.emulator.observer import Observer, Watch
 from lanewise.emulator.residence import Residence
 from lanewise.emulator.scheduler import run_slot
-from lanewise.emulator.state import Barrier, Status, round_up
+from lanewise.emulator.state import Barrier, Status
 from lanewise.errors import KernelError
 from lanewise.isa.counters import Queue, wait_text
 from lanewise.llvm import Fields, Value, const, define, for_range, jit, ptr, u8
@@ -39,11 +40,12 @@ if TYPE_CHECKING:
 
 MAX_LOG_BYTES = 2 << 30  # for one launch
 _KEPT_LOG_BYTES = 512 << 20  # between launches: fresh pages cost more than filling them
+_SMALL_BYTES = 4 << 20  # a residence keeps buffers up to this size
 _KEPT_PATTERNS = 4096
 _DRAIN_FUEL = 2_000_000
 _NEVER = Barrier()
 
-_spare_logs: list[Buffer] = []
+_spare_logs: list[Log] = []
 
 
 def _native(name: str, parameters: int, body: Callable[..., Value | None]) -> Callable[..., Any]:
@@ -73,12 +75,8 @@ _close = _native("close_interval", 1, lambda notes: recording.close_interval(not
 
 
 def _set_regions(analysis: Analysis, bounds: Sequence[tuple[int, int]]) -> "ctypes.Array[Region]":
-    regions, position = (Region * (len(bounds) + 1))(), 0
-    for index, (start, end) in enumerate(bounds, 1):
-        regions[index] = Region(start, end, position)
-        position += round_up(end - start)
+    regions = (Region * (len(bounds) + 1))(Region(), *[Region(*each) for each in bounds])
     analysis.regions, analysis.region_count = ctypes.addressof(regions), len(regions)
-    analysis.plane_bytes = position // 8 + 8
     return regions
 
 
@@ -101,13 +99,14 @@ class Logs:
         self.intervals = (Interval * (slot.wave_count // waves))()
         for index, notes in enumerate(self.notes):
             interval = self.intervals[index // waves]
-            interval.waves, interval.notes = waves * bool(slot.lds_bytes), ctypes.addressof(self.notes)
+            interval.is_shared, interval.notes = waves > 1 and slot.lds_bytes > 0, ctypes.addressof(self.notes)
             notes.recorder, notes.interval = ctypes.addressof(self.recorder), ctypes.addressof(interval)
             notes.wave = index
             residence.give_notes(observer, index, ctypes.addressof(notes))
-        buffers = [self.recorder.log, *(interval.log for interval in self.intervals)]
-        self.work = [getattr(self.memory, name) for name in ("entries", "touches", "nodes")]
-        buffers += [*self.work, self.lds.entries, self.lds.touches, self.lds.nodes]
+        work = ("items", "chosen", "touches", "nodes")
+        self.large = [self.recorder.log.entries, self.recorder.log.data, *(getattr(self.memory, name) for name in work)]
+        buffers = self.large + [getattr(self.lds, name) for name in work]
+        buffers += [buffer for each in self.intervals for buffer in (each.log.entries, each.log.data)]
         weakref.finalize(self, _release, self.recorder, buffers).atexit = False
 
 
@@ -134,10 +133,11 @@ class RaceWatch(Watch):
         logs.recorder.shared = logs.lds.budget = logs.memory.budget = ctypes.addressof(self._shared)
         if logs.recorder.pattern_count > _KEPT_PATTERNS:
             _drop_patterns(ctypes.addressof(logs.recorder))
-        if not logs.recorder.log.data:
+        log = logs.recorder.log
+        if not log.entries.data and not log.data.data:
             with suppress(IndexError):
                 logs.recorder.log = _spare_logs.pop()
-        logs.recorder.log.used = 0
+        log.entries.used = log.data.used = 0
 
     def serve(self, residence: Residence) -> None:
         raise self._error(residence, self._logs[residence].lds)
@@ -179,13 +179,13 @@ class RaceWatch(Watch):
         residence, logs = next(iter(self._logs.items()))
         analysis, shared = logs.memory, self._shared
         is_whole, shared.budget.bytes = shared.budget.bytes >= 0, MAX_LOG_BYTES
-        analysis.entries.used, analysis.fenced, analysis.order = 0, shared.fenced, None
+        analysis.items.used, analysis.fenced, analysis.order = 0, shared.fenced, None
         regions = _set_regions(analysis, self._writable())  # noqa: F841  (it must outlive the search)
         pointer = ctypes.addressof(analysis)
         for each in self._logs.values():
             _gather(pointer, ctypes.addressof(each.recorder.log))
         if shared.clock and len(self._logs) > 1:
-            stamps = np.empty(analysis.entries.used // 8, np.uint32)
+            stamps = np.empty(analysis.items.used // ctypes.sizeof(overlap.Item), np.uint32)
             _stamps(pointer, stamps.ctypes.data)
             order = np.argsort(stamps, kind="stable").astype(np.uint64)
             analysis.order = order.ctypes.data
@@ -203,12 +203,15 @@ class RaceWatch(Watch):
 
     def _keep_spares(self) -> None:
         for logs in self._logs.values():
-            log = logs.recorder.log
-            if log.capacity + sum(spare.capacity for spare in _spare_logs) <= _KEPT_LOG_BYTES:
-                _spare_logs.append(Buffer.from_buffer_copy(log))
-                log.data, log.capacity = None, 0
-            for buffer in (log, *logs.work):
-                if buffer.capacity > 4 << 20:
+            kept = sum(log.entries.capacity + log.data.capacity for log in (logs.recorder.log, *_spare_logs))
+            if (
+                logs.recorder.log.entries.capacity + logs.recorder.log.data.capacity > _SMALL_BYTES
+                and kept <= _KEPT_LOG_BYTES
+            ):
+                _spare_logs.append(Log.from_buffer_copy(logs.recorder.log))
+                logs.recorder.log = Log()
+            for buffer in logs.large:
+                if buffer.capacity > _SMALL_BYTES:
                     _free(buffer.data)
                     buffer.data, buffer.capacity = None, 0
 
@@ -224,7 +227,7 @@ class RaceWatch(Watch):
         def describe(entry: Entry, other: Entry, what: str) -> tuple[str, str]:
             verb = "reads" if entry.kind & READS else "writes" if entry.kind & WRITES else "atomically writes"
             wave = describe_wave(residence, entry.wave, dispatch.clusters, entry.group)
-            code = describe_code(program, program.origins[entry.record].pc)
+            code = describe_code(program, entry.pc)
             return f"{code} {verb} {what}", f"{wave}, {describe_lanes(_lanes_meeting(entry, other))}"
 
         if earlier.kind & LATE:

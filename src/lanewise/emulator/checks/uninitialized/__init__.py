@@ -1,6 +1,6 @@
 """The `uninitialized` check: something that was never written reaches global memory, an address or a branch.
 
-Unwritten bits carry a mark, which follows them through registers, lanes, LDS and scratch. docs/races.md gives the rules.
+Unwritten bits carry a mark, which follows them through registers, lanes, LDS and scratch. See docs/races.md.
 """
 
 import ctypes
@@ -59,13 +59,11 @@ def _mark_unwritten(h: Handler) -> None:
 
 
 def _register_name(program: Program, offset: int) -> str:
-    target, first_agpr = program.machine.target, program.registers.first_agpr
+    target = program.machine.target
     if offset < state.WAVE_BYTES:
         return "scc" if offset == 4 * state.SCC else register_text(Operand(Kind.SGPR, offset // 4), target)
     number = (offset - state.VGPRS) // program.machine.register_bytes
-    if number < 0:
-        return "data from LDS"
-    return f"a{number - first_agpr}" if target.has("agprs") and number >= first_agpr else f"v{number}"
+    return "data from LDS" if number < 0 else program.registers.name(number, target)
 
 
 class _Findings(Watch):
@@ -76,8 +74,9 @@ class _Findings(Watch):
         is_direct = notes.origin <= marks.UNREAD
         use = _USES[Use(notes.use)].format(_register_name(program, notes.offset))
         lanes = f", {describe_lanes(notes.lanes)}" if notes.lanes else ""
+        cause = "was never written" if is_direct else "depends on something that was never written"
         lines = [
-            f"{describe_code(program, pc)} {use} {'was' if is_direct else 'depends on something that was'} never written",
+            f"{describe_code(program, pc)} {use} {cause}",
             f"in kernel {program.kernel.name}, {describe_wave(residence, index, self.dispatch.clusters)}{lanes}",
         ]
         if not is_direct and notes.origin != pc:
@@ -86,7 +85,9 @@ class _Findings(Watch):
 
 
 class UninitializedCheck(Tracker):
-    before, after, rearranged = map(staticmethod, (memory.before, memory.after, memory.rearranged))  # type: ignore[assignment]
+    before = staticmethod(memory.before)
+    after = staticmethod(memory.after)
+    rearranged = staticmethod(memory.rearranged)
 
     def prologue(self) -> list[Instruction]:
         return [step("mark_unwritten")]

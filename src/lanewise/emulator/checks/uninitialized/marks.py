@@ -14,7 +14,7 @@ from operator import or_
 from lanewise.emulator import state
 from lanewise.emulator.handler import Handler
 from lanewise.emulator.lanes import chunk_lanes, chunks, to_flags, to_mask
-from lanewise.emulator.observer import Observer
+from lanewise.emulator.observer import Observer, here
 from lanewise.llvm import Fields, Operand, Value, Variable, const, ptr, routine, select, u32, u64
 
 UNREAD = 1  # the origin of marks that have been nowhere but in their own register; others are instructions' addresses
@@ -68,7 +68,7 @@ def offset_of(wave: Value, address: Value) -> Value:
 def marked_lanes(cell: Value, count: int, halves: tuple[str, ...] = ("low", "high")) -> Value:
     """The lanes in which any of `count` registers has a mark."""
     if len(halves) == 1:
-        lanes = [getattr(Fields(Cell, cell + n * CELL_BYTES), halves[0]) for n in range(count)]
+        lanes: list[Value] = [getattr(Fields(Cell, cell + n * CELL_BYTES), halves[0]) for n in range(count)]
         return reduce(or_, lanes)
     return reduce(or_, [(cell + n * CELL_BYTES).load(u64[2], 16) for n in range(count)]).reduce("or")
 
@@ -109,10 +109,6 @@ def report(notes: Value, use: Operand, offset: Operand, origin: Value, lanes: Op
     finding = Fields(Notes, notes)
     finding.use, finding.origin, finding.lanes = use, origin, lanes
     finding.offset = offset.to(u32) if isinstance(offset, Value) else offset
-
-
-def here(h: Handler) -> Value:
-    return h.parameter("pc", u32, lambda site: site.pc)
 
 
 def origin_or_here(h: Handler, origin: Value) -> Value:

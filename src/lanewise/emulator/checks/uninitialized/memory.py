@@ -12,7 +12,7 @@ from lanewise.emulator.lanes import each_lane, to_flags, to_mask
 from lanewise.emulator.memory import transfer
 from lanewise.emulator.memory.access import Lanes
 from lanewise.emulator.memory.transfer import Width
-from lanewise.emulator.observer import Access, by_space
+from lanewise.emulator.observer import Access, by_space, here
 from lanewise.emulator.state import Slot
 from lanewise.llvm import (
     Fields,
@@ -36,7 +36,6 @@ from lanewise.llvm import (
 )
 
 _REPLACING = ("swap", "cmpswap", "cmpst", "mskor", "and")  # atomics that can serve as a first write
-_PRIVATE = ("lds", "scratch")
 
 
 def _cell(wave: Value, notes: Value, registers: Value, wave_size: int) -> Value:
@@ -105,7 +104,7 @@ def _escapes(
 ) -> Value:
     """Whether a store to global memory has marks, under `bits` of each register, other than a structure's padding.
 
-    Padding is whole bytes that have only been copied, comes after something that was written, and is alike in all lanes.
+    Padding is whole bytes that were only copied, comes after something that was written, and is alike in all lanes.
     """
     mirror, vector = Fields(Notes, pointer).mirror, u32[wave_size]
     cells, is_padding = _cell(wave, pointer, registers, wave_size), Variable(const(boolean, 1))
@@ -138,7 +137,7 @@ def _note_depth(h: Handler, lanes: Lanes, size: int) -> None:
 
 def _carry(h: Handler, lanes: Lanes, registers: Value, width: Width) -> None:
     _store(
-        h.pointer, Tracker.notes(h), registers, lanes.base, lanes.offsets, lanes.mask, marks.here(h),
+        h.pointer, Tracker.notes(h), registers, lanes.base, lanes.offsets, lanes.mask, here(h),
         type=lanes.type, width=width, wave_size=h.wave_size,
     )  # fmt: skip
 
@@ -160,10 +159,10 @@ def after(h: Handler, access: Access) -> None:
     stores = access.data is not None and (access.kind == "store" or access.operation in _REPLACING)
     if access.result is not None and not (h.has("vdst") and access.kind == "load" and width.half is not None):
         marks.clear(_cell(h.pointer, notes, access.result, h.wave_size), width.dwords, h.exec)
-    for lanes in by_space(h, access.lanes, _PRIVATE):
+    for lanes in by_space(h, access.lanes, ("lds", "scratch")):
         if access.result is not None and access.operation not in _REPLACING:
             _load(
-                h.pointer, notes, access.result, lanes.base, lanes.offsets, lanes.mask, marks.here(h),
+                h.pointer, notes, access.result, lanes.base, lanes.offsets, lanes.mask, here(h),
                 type=lanes.type, width=width, wave_size=h.wave_size,
             )  # fmt: skip
         if stores and access.data is not None:
@@ -184,5 +183,5 @@ def rearranged(h: Handler, target: Value, source: Value, move: Callable[[Value, 
             move(target + mirror, source + mirror)
             with for_range(0, count) as dword:
                 marks.sum_up(
-                    targets + dword * CELL_BYTES, target + mirror + dword * size, marks.here(h), wave_size=h.wave_size
+                    targets + dword * CELL_BYTES, target + mirror + dword * size, here(h), wave_size=h.wave_size
                 )

@@ -1,4 +1,4 @@
-"""The step before each instruction, which carries marks from its sources to its results, or finds that it needs none."""
+"""The step before each instruction, which carries marks from its sources to its results."""
 
 import ctypes
 from collections.abc import Iterator
@@ -8,13 +8,14 @@ from operator import or_
 from typing import NamedTuple, cast
 
 from lanewise.emulator import state
-from lanewise.emulator.alu.operation import OPERATIONS, Place, parse_signature
+from lanewise.emulator.alu.operation import OPERATIONS, Place, places_of
 from lanewise.emulator.checks.uninitialized import marks, probing
 from lanewise.emulator.checks.uninitialized.marks import CELL_BYTES, Cell, Notes, Tracker, Use
 from lanewise.emulator.crosslane import relative_indices, relative_sgpr, relative_vgpr
 from lanewise.emulator.handler import IMPLICIT, Form, Handler, Site, form_of, handles
 from lanewise.emulator.lowering import MATRIX_PREFIXES, template_for
 from lanewise.emulator.numbers import NUMBERS
+from lanewise.emulator.observer import here
 from lanewise.emulator.state import Machine
 from lanewise.isa.instruction import EXEC, Instruction, Kind, Operand, Special
 from lanewise.llvm import Fields, Value, const, for_range, if_, maximum, ptr, routine, trailing_zeros, u32, u64
@@ -65,19 +66,14 @@ def _narrowing(form: Form, place: Place, is_packed: bool) -> int:
 
 
 def _operation_roles(form: Form) -> Iterator[tuple[str, int]]:
-    operation, fields, present = OPERATIONS[form.name], dict(form.fields), {role for role, _, _ in form.operands}
-    signature = operation.signature
-    if not isinstance(signature, str):
-        signature = signature(Handler(form, const(ptr, 0), const(ptr, 0)))
-    is_scalar = form.name.startswith(("s_", "v_s_"))
-    results, sources = parse_signature(signature, "sdst" if is_scalar and "sdst" in present else "vdst")
+    operation, fields, (results, sources) = OPERATIONS[form.name], dict(form.fields), places_of(form)
     compares = "_cmp" in form.name and "_class_" not in form.name
     for place in sources:
         yield place.role, Role.READ | _narrowing(form, place, operation.packed) | Role.COMPARED * compares
     for place in results:
         part = _narrowing(form, place, operation.packed) & ~Role.LANE_MASK
         if (part == Role.ONLY_LOW and form.machine.target.major == 9) or fields.get("dst_sel", _DWORD) != _DWORD:
-            part = Role.KEPT * (place.number.bits > 1)
+            part = Role.KEPT if place.number.bits > 1 else Role(0)
         yield place.role, Role.WRITTEN | part
     if operation.writes_exec:
         yield "exec", Role.WRITTEN
@@ -135,11 +131,14 @@ def _operand(instruction: Instruction, name: str, wave_size: int) -> Operand | N
 
 def steps_for(instruction: Instruction, mode: int, machine: Machine) -> list[Instruction]:
     """What to run just before one step."""
+    if not instruction.size:  # it is no part of the kernel
+        return []
     name, roles, settings = _plan(form_of(instruction, mode, machine))
     if name in ("forget", "move_mark"):
         fields = {"indexed": instruction.fields.get("indexed", 0), instruction.name: 1}
-        return [instruction._replace(name=name, fields=fields)]
-    operands, fields = {}, dict(settings)
+        return [instruction._replace(name=name, size=0, fields=fields)]
+    operands: dict[str, Operand] = {}
+    fields = dict(settings)
     for source, role in roles:
         if operand := _operand(instruction, source, machine.wave_size):
             if source == "exec" and not role & Role.WRITTEN:
@@ -201,7 +200,7 @@ def _follow(h: Handler) -> None:
     h.immediate("offset")
     h.parameter("places", u32, lambda site: count)
     h.immediate("offset0")
-    h.parameter("pc", u32, lambda site: site.pc)
+    here(h)
     h.immediate("offset1")
     places = _places(h)
     where = h.parameter("write_mask", u32, lambda site: 4 * site.instruction.fields.get("write_mask", EXEC))

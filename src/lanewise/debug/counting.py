@@ -1,0 +1,180 @@
+"""The profiler's native side: counters for each instruction."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from lanewise.emulator.dispatch import Dispatch
+from lanewise.emulator.handler import Handler, handles
+from lanewise.emulator.lanes import each_lane
+from lanewise.emulator.memory import bounds
+from lanewise.emulator.observer import Access, Observer, Position, Watch, by_space, session_of, step
+from lanewise.emulator.residence import Residence
+from lanewise.isa.banks import BANK_BYTES, lds_phases
+from lanewise.isa.instruction import Instruction
+from lanewise.llvm import (
+    Fields,
+    Type,
+    Value,
+    Variable,
+    allocate,
+    boolean,
+    const,
+    constant_table,
+    fill_bytes,
+    for_range,
+    if_,
+    intrinsic,
+    loop,
+    maximum,
+    minimum,
+    ptr,
+    routine,
+    select,
+    u32,
+    u64,
+)
+from lanewise.targets import Target
+
+COUNTERS = ("executed", "active_lanes", "lds_cycles", "lds_conflict_cycles", "cache_lines", "least_cache_lines")
+
+
+class _Counts(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_uint64) for name in COUNTERS)
+
+
+def cache_line_bytes(target: Target) -> int:
+    return 64 if target.has("short_cache_lines") else 128
+
+
+class _Set:
+    """A few numbers. Neighbouring lanes tend to agree, so the search starts from the latest."""
+
+    def __init__(self, most: int) -> None:
+        self._members, self.size = allocate(8 * most), Variable(const(u64, 0))
+
+    @contextmanager
+    def if_new(self, number: Value) -> Iterator[None]:
+        index = Variable(self.size.value)
+        with loop() as search:
+            search.exit_if(index.value == 0)
+            search.exit_if((self._members + (index.value - 1) * 8).load(u64, 8) == number)
+            index.value -= 1
+        with if_(index.value == 0):
+            (self._members + self.size.value * 8).store(number, 8)
+            self.size.value += 1
+            yield
+
+    def add(self, number: Value) -> None:
+        with self.if_new(number):
+            pass
+
+
+@routine(None, ptr, ptr, u64, ptr, u64, u64, u64)
+def _count_lines(
+    pointer: Value, regions: Value, base: Value, offsets: Value, mask: Value, size: Value, line: Value, *, type: Type
+) -> None:
+    """An array is taken to start on a line, as it would on a GPU, wherever the host has put it."""
+    counts, addresses, lines = Fields(_Counts, pointer), _Set(64), _Set(128)
+    with each_lane(mask) as lane:
+        address = base + (offsets + lane * type.size).load(type).to(u64)
+        with addresses.if_new(address):
+            start, _ = bounds.find_region(regions, address)
+            for byte in (address, address + size - 1):
+                lines.add(start + (byte - start & -line))
+    counts.cache_lines += lines.size.value
+    counts.least_cache_lines += minimum((addresses.size.value * size + line - 1) // line, lines.size.value)
+
+
+@routine(None, ptr, u64, ptr, u64, u64, ptr, u64, u64, boolean)
+def _count_cycles(
+    pointer: Value, base: Value, offsets: Value, mask: Value, size: Value, phases: Value, phase_count: Value,
+    banks: Value, shares: Value, *, type: Type,
+) -> None:  # fmt: skip
+    """Lanes that want the same dword share it, unless they are atomic."""
+    counts, dwords, depths = Fields(_Counts, pointer), _Set(64 * 5), allocate(4 * 64)
+    with for_range(0, phase_count) as phase:
+        fill_bytes(depths, 0, 4 * 64)
+        dwords.size.value = 0
+        with each_lane(mask & (phases + phase * 8).load(u64, 8)) as lane:
+            address = base + (offsets + lane * type.size).load(type).to(u64)
+            first, last = address // BANK_BYTES, (address + size - 1) // BANK_BYTES
+            with for_range(first, last + 1) as dword, dwords.if_new(dword | select(shares, 0, lane << 32)):
+                depth = depths + (dword & banks - 1) * 4
+                depth.store(depth.load(u32, 4) + 1, 4)
+        cycles = depths.load(u32[64], 4).reduce("umax").to(u64)
+        counts.lds_cycles += cycles
+        counts.lds_conflict_cycles += maximum(cycles, 1) - 1
+
+
+def _counts(h: Handler) -> Value:
+    return Counter.notes(h) + h.parameter("counts", u64, lambda site: site.pc // 4 * ctypes.sizeof(_Counts))
+
+
+@handles("count")
+def _count(h: Handler) -> None:
+    counts = Fields(_Counts, _counts(h))
+    counts.executed += 1
+    counts.active_lanes += intrinsic("ctpop", h.exec)
+
+
+@dataclass(frozen=True)
+class Counter(Observer):
+    index = 2
+
+    def steps(self, position: Position, steps: list[Instruction]) -> list[Instruction]:
+        return steps if position.context.careful else [step("count"), *steps]
+
+    def after(self, h: Handler, access: Access) -> None:
+        """Scalar loads, tensor moves and the LDS side of a copy take other paths than a wave's own accesses."""
+        if h.name.startswith(("s_", "tensor_")):
+            return
+        size = access.width.size
+        for lanes in by_space(h, access.lanes, ("global", "lds")):
+            if lanes.space == "global":
+                line = cache_line_bytes(h.target)
+                _count_lines(
+                    _counts(h),
+                    bounds.regions(h.wave, False),
+                    lanes.base.to(u64),
+                    lanes.offsets,
+                    lanes.mask,
+                    size,
+                    line,
+                    type=lanes.type,
+                )
+            elif h.name.startswith(("ds_", "flat_")):
+                phases = lds_phases(h.target, size, access.kind == "load")
+                masks = np.array([sum(1 << lane for lane in each) for each in phases.lanes(h.wave_size)], "<u8")
+                _count_cycles(
+                    _counts(h), lanes.base.to(u64) - h.wave.lds.to(u64), lanes.offsets, lanes.mask, size,
+                    constant_table(masks.tobytes()), len(masks), phases.banks, access.kind != "atomic", type=lanes.type,
+                )  # fmt: skip
+
+    def attach(self, residence: Residence) -> np.ndarray:
+        counts = np.zeros((len(residence.program.image) // 4 + 1, len(COUNTERS)), np.uint64)
+        for index in range(residence.slot.wave_count):
+            residence.give_notes(self, index, counts.ctypes.data)
+        return counts
+
+    def watch(self, dispatch: Dispatch) -> Watch:
+        return _Collector(dispatch, self)
+
+
+class _Collector(Watch):
+    def __init__(self, dispatch: Dispatch, observer: Counter) -> None:
+        super().__init__(dispatch)
+        self._observer, self._add = observer, session_of(observer)
+        self._counts: list[np.ndarray] = []
+
+    def admit(self, residence: Residence) -> None:
+        self._counts.append(residence.attached[self._observer])
+
+    def finish(self) -> None:
+        words = np.unique([origin.pc // 4 for origin in self.dispatch.program.origins.values() if not origin.refusal])
+        self._add(self.dispatch, (4 * words).tolist(), sum(counts[words] for counts in self._counts))
+        for counts in self._counts:
+            counts[words] = 0

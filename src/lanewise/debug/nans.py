@@ -1,0 +1,237 @@
+"""Finding the instructions that make a NaN or an infinity, as against those that only pass one on."""
+
+import ctypes
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.debug.snapshot import Registers, Stop
+from lanewise.debug.stopping import Debugger
+from lanewise.emulator import state
+from lanewise.emulator.alu.operation import OPERATIONS, Place, places_of
+from lanewise.emulator.dispatch import Dispatch
+from lanewise.emulator.handler import Form, Handler, form_of, handles
+from lanewise.emulator.lanes import to_mask
+from lanewise.emulator.lowering import MATRIX_PREFIXES
+from lanewise.emulator.matrix import modified_instruction
+from lanewise.emulator.numbers import NUMBERS
+from lanewise.emulator.observer import Position, Watch, added, here, session_of
+from lanewise.emulator.residence import Residence
+from lanewise.formats import Format, find_format
+from lanewise.isa.instruction import EXEC, Instruction
+from lanewise.llvm import Fields, Value, Variable, const, copy_bytes, for_range, if_, select, u8, u32, u64
+
+_FORMAT = "(f32|f16|bf16|fp8|bf8)"
+_CONVERSION = re.compile(rf"v_cvt_(?:scalef32_|sr_|pk_?|rtz_)*{_FORMAT}_{_FORMAT}$|v_dot\d\w*?_{_FORMAT}_{_FORMAT}")
+# Steps of a division, whose NaNs and infinities its last instruction puts right.
+_TRANSIENT = ("v_div_scale", "v_div_fmas", "v_rcp_iflag")
+_OP_SEL_BITS = {"src0": 0, "src1": 1, "src2": 2, "vdst": 3}
+_SDWA_SHIFTS = (0, 8, 16, 24, 0, 16, 0)
+
+
+class _Notes(ctypes.Structure):
+    _fields_ = (
+        ("reported", c_void_p),  # a byte for each word of code
+        ("nans", c_uint64),  # lanes: of the sources, and then those that were made
+        ("infinities", c_uint64),
+        ("pc", c_uint32),
+        ("vgpr_msb", c_uint32),
+        ("old", c_uint32 * (64 * state.WIDEST_OPERAND)),  # what the result overwrote
+    )
+
+
+class _Numbers(NamedTuple):
+    """The floats in an operand."""
+
+    role: str
+    format: Format
+    shifts: tuple[int, ...]  # where they start in each register
+    registers: range
+
+
+def _in_place(form: Form, place: Place, format: Format, is_packed: bool) -> _Numbers:
+    fields, bit = dict(form.fields), _OP_SEL_BITS.get(place.role, 4)
+    low, high = (fields.get(name, 0) >> bit & 1 for name in ("op_sel", "op_sel_hi"))
+    picks = sorted({low, high}) if form.encoding == "VOP3P" and place.role != "vdst" else [0, 1]
+    if format.bits == 64 or place.words:
+        return _Numbers(
+            place.role,
+            format,
+            tuple(range(0, 32, min(format.bits, 32))),
+            range(1, 2) if format.bits == 64 else range(place.words),
+        )
+    if format.bits == 32:
+        return _Numbers(place.role, format, (0,), range(picks[0], picks[-1] + 1) if is_packed else range(1))
+    start = 16 * (low if place.half is None else place.half) * (place.number.bits == 16)
+    start += _SDWA_SHIFTS[fields.get("dst_sel" if place.role == "vdst" else f"{place.role}_sel", 0)]
+    shifts = (
+        [16 * pick for pick in picks] if is_packed else range(start, min(start + place.number.bits, 32), format.bits)
+    )
+    return _Numbers(place.role, format, tuple(shifts), range(1))
+
+
+@cache
+def _numbers(form: Form) -> tuple[_Numbers, ...]:
+    """The result and then the sources, or nothing if the instruction computes no float."""
+    name, (target, wave_size, *_) = form.name, form.machine
+    present = {role for role, _, _ in form.operands}
+    if name.startswith(MATRIX_PREFIXES):
+        inst = modified_instruction(name, target, wave_size, dict(form.fields))
+        roles = {"D": "vdst", "A": "src0", "B": "src1", "C": "vdst" if inst.sparse else "src2"}
+        found = []
+        for operand, role in roles.items() if inst.d.is_float else ():
+            stored = "D" if inst.sparse and operand == "C" else operand
+            layout, format = inst.layout(stored), inst.format(stored)
+            registers = range(format.bits == 64, layout.registers, 1 + (format.bits == 64))
+            if format.non_finite != "none":
+                found.append(_Numbers(role, format, tuple(range(layout.offset, 32, layout.stride)), registers))
+        return tuple(found)
+    if name not in OPERATIONS or name.startswith(_TRANSIENT) or "vdst" not in present:
+        return ()
+    (result, *_), sources = places_of(form)
+    named = _CONVERSION.match(name)
+    made, taken = [find_format(each, target) for each in named.groups() if each] if named else (None, None)
+    if name.startswith("v_div_fixup"):
+        sources = sources[1:]
+    formats = [result.number.format or made]
+    formats += [place.number.format or (made if place.role in ("src2", "vdst") else taken) for place in sources]
+    places = zip((result, *sources), formats, strict=True) if formats[0] else ()
+    return tuple(_in_place(form, place, format, OPERATIONS[name].packed) for place, format in places if format)
+
+
+def _classify(h: Handler, numbers: _Numbers) -> tuple[Value, Value]:
+    """The lanes that have a NaN, and those that have an infinity."""
+    role, format, shifts, registers = numbers
+    bits = min(format.bits, 32) if format.name != "xf32" else 32
+    sign, infinity = 1 << bits - 1, (1 << format.exponent_bits) - 1 << bits - 1 - format.exponent_bits
+    nans, infinities = Variable(const(u64, 0)), Variable(const(u64, 0))
+
+    def test(word: Value) -> None:
+        for shift in shifts:
+            magnitude = word >> shift & sign - 1
+            if format.non_finite == "ieee":
+                nans.value |= to_mask(magnitude > infinity)
+                infinities.value |= to_mask(magnitude == infinity)
+            else:
+                nans.value |= to_mask(
+                    magnitude == sign - 1 if format.non_finite == "all_ones" else word >> shift & 2 * sign - 1 == sign
+                )
+
+    if h.is_vector(role):
+        with for_range(registers.start, registers.stop, registers.step) as register:
+            test((h.vgpr(role) + register * h.machine.register_bytes).load(u32[h.wave_size], 64))
+    elif format.bits == 64:
+        test((h.scalar(role, NUMBERS["f64"]) >> 32).to(u32).splat(h.wave_size))
+    else:
+        test(h.scalar(role, NUMBERS.get(format.name, NUMBERS["u32"])).splat(h.wave_size))
+    return nans.value, infinities.value
+
+
+def _plan(h: Handler) -> tuple[_Numbers, ...]:
+    name = next(name for name in h.fields if name.startswith("v_"))
+    fields = tuple(item for item in h.form.fields if item[0] != name)
+    return _numbers(h.form._replace(name=name, fields=fields))
+
+
+@handles("before_floats")
+def _before(h: Handler) -> None:
+    notes, (_, *sources) = Fields(_Notes, Debugger.notes(h)), _plan(h)
+    copy_bytes(notes.old, h.vgpr("vdst"), h.dwords("vdst") * h.machine.register_bytes)
+    notes.nans, notes.infinities = 0, 0
+    for numbers in sources:
+        nans, infinities = _classify(h, numbers)
+        notes.nans, notes.infinities = notes.nans | nans, notes.infinities | infinities
+
+
+@handles("after_floats")
+def _after(h: Handler) -> None:
+    notes = Fields(_Notes, Debugger.notes(h))
+    nans, infinities = _classify(h, _plan(h)[0])
+    given = [notes.nans, notes.nans | notes.infinities]
+    if any(name.startswith(MATRIX_PREFIXES) for name in h.fields):  # any element may reach any lane
+        given = [select(lanes != 0, const(u64, -1), 0) for lanes in given]
+    else:
+        where = h.parameter("write_mask", u32, lambda site: 4 * site.instruction.fields.get("write_mask", EXEC))
+        given = [lanes | ~(h.pointer + where).load(u64, 4) for lanes in given]
+    nans, infinities, pc = nans & ~given[0], infinities & ~given[1], here(h)
+    reported = notes.reported + (pc >> 2)
+    made = (nans != 0).to(u8) | (infinities != 0).to(u8) << 1
+    with if_(made & ~reported.load(u8) != 0, likely=False):
+        notes.nans, notes.infinities = select(reported.load(u8) & 1 == 0, nans, 0), infinities
+        notes.pc, notes.vgpr_msb = pc, h.immediate("offset")
+        reported.store(reported.load(u8) | made)
+        Debugger.interrupt(h, h.following)
+
+
+@dataclass(frozen=True)
+class _Finder(Debugger):
+    def steps(self, position: Position, steps: list[Instruction]) -> list[Instruction]:
+        return [each for part in steps for each in self._around(position, part)]
+
+    def _around(self, position: Position, part: Instruction) -> list[Instruction]:
+        if not part.name.startswith("v_") or not _numbers(
+            form_of(part, position.context.mode, position.program.machine)
+        ):
+            return [part]
+        fields = {**part.fields, part.name: 1, "offset": position.context.vgpr_msb}
+        return [
+            part._replace(name="before_floats", size=0, fields=fields),
+            part,
+            part._replace(name="after_floats", size=0, fields=fields),
+        ]
+
+    def attach(self, residence: Residence) -> _Notes:
+        notes = _Notes()
+        for index in range(residence.slot.wave_count):
+            residence.give_notes(self, index, ctypes.addressof(notes))
+        return notes
+
+    def watch(self, dispatch: Dispatch) -> Watch:
+        return _Makers(dispatch, self, *session_of(self))
+
+
+class _Makers(Watch):
+    is_serial = True  # so that the first is the same every time
+
+    def __init__(self, dispatch: Dispatch, observer: _Finder, stops: list[Stop], infinities: bool) -> None:
+        super().__init__(dispatch)
+        self._observer, self._stops, self._infinities = observer, stops, infinities
+        self._reported = np.zeros(len(dispatch.program.image) // 4 + 1, np.uint8)
+
+    def admit(self, residence: Residence) -> None:
+        residence.attached[self._observer].reported = self._reported.ctypes.data
+
+    def serve(self, residence: Residence) -> None:
+        notes = residence.attached[self._observer]
+        if not (notes.nans or self._infinities):
+            return
+        stop = Stop(residence, self.dispatch.clusters, notes.pc, notes.vgpr_msb)
+        stop._lanes, stop.remark = (notes.nans, "made a NaN") if notes.nans else (notes.infinities, "made an infinity")
+        stop._after = after = stop._before
+        _, first, count = stop._instruction.operands["vdst"]
+        if stop._instruction.pair is None:
+            stop._before = Registers(after.scalars, after.vectors.copy())
+            overwritten = stop._before.vectors[int(first) : int(first) + count]
+            overwritten.flat[:] = np.frombuffer(notes.old, np.uint32, overwritten.size)
+        if not any(
+            (other.kernel, other.offset, other.remark) == (stop.kernel, stop.offset, stop.remark)
+            for other in self._stops
+        ):
+            self._stops.append(stop)
+
+
+@contextmanager
+def find_nans(*, infinities: bool = True) -> Iterator[list[Stop]]:
+    """Gives a list of Stops, in order: the first time that each instruction made a NaN, or an infinity.
+
+    A NaN is made from sources that have none, and an infinity from finite ones.
+    """
+    stops: list[Stop] = []
+    with added(_Finder(), (stops, infinities)):
+        yield stops

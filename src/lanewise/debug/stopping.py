@@ -1,0 +1,283 @@
+"""Stopping chosen waves at chosen instructions, and tracing one wave."""
+
+import ctypes
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import c_uint32, c_uint64
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.debug.snapshot import Registers, Stop, instruction_text
+from lanewise.emulator import state
+from lanewise.emulator.dispatch import Dispatch
+from lanewise.emulator.handler import Handler, handles
+from lanewise.emulator.observer import Observer, Position, Watch, added, here, session_of, step
+from lanewise.emulator.program import Program
+from lanewise.emulator.residence import Residence
+from lanewise.emulator.state import Slot
+from lanewise.errors import Error, KernelError
+from lanewise.isa.instruction import Instruction, Kind, Operand
+from lanewise.isa.syntax.registers import register_text
+from lanewise.llvm import Fields, if_, u8
+
+Workgroup = int | Sequence[int]
+
+
+class _Choice(ctypes.Structure):
+    """Which waves of a residence stop."""
+
+    _fields_ = (
+        ("any_cluster", c_uint32),
+        ("cluster", c_uint64),
+        ("is_chosen", ctypes.c_uint8 * 512),
+        ("vgpr_msb", c_uint32),  # set by the wave that stops
+        ("is_after", c_uint32),
+        ("pc", c_uint32),
+    )
+
+
+class Debugger(Observer):
+    index = 3
+
+
+@handles("pause")
+def _pause(h: Handler) -> None:
+    choice, slot = Fields(_Choice, Debugger.notes(h)), Fields(Slot, h.wave.slot)
+    is_chosen = (choice.is_chosen + slot.cursor).load(u8) != 0
+    with if_(is_chosen & ((choice.any_cluster != 0) | (slot.index == choice.cluster))):
+        choice.vgpr_msb, choice.is_after = h.immediate("offset"), h.field("is_after")
+        choice.pc = here(h)
+        Debugger.interrupt(h, h.following)
+
+
+@dataclass(frozen=True)
+class _Pauses(Debugger):
+    where: str | int | None  # None is everywhere, and only before each instruction
+    kernel: str | None
+
+    def _matches(self, position: Position) -> bool:
+        program, where = position.program, self.where
+        if isinstance(where, int):
+            return position.pc - program.kernel.entry == where
+        if found := re.fullmatch(r"(?!\w+_\w+ )(.*):(\d{1,9})", where or ""):
+            file, line = program.code.source_line(position.pc) or ("", 0)
+            return line == int(found[2]) and f"/{file}".endswith(f"/{found[1]}" * bool(found[1]))
+        return where is None or instruction_text(program, position.instruction).startswith(where.lower())
+
+    def steps(self, position: Position, steps: list[Instruction]) -> list[Instruction]:
+        if self.kernel not in (None, position.program.kernel.name) or not self._matches(position):
+            return steps
+        before, after = (step("pause", offset=position.context.vgpr_msb, is_after=n) for n in (0, 1))
+        return (
+            [before] * (not position.context.careful)
+            + steps
+            + [after] * (self.where is not None and _goes_on(position.instruction))
+        )
+
+    def attach(self, residence: Residence) -> _Choice:
+        choice = _Choice()
+        for index in range(residence.slot.wave_count):
+            residence.give_notes(self, index, ctypes.addressof(choice))
+        return choice
+
+    def watch(self, dispatch: Dispatch) -> Watch:
+        return _Stopper(dispatch, self, session_of(self))
+
+
+def _goes_on(instruction: Instruction) -> bool:
+    """Whether it always comes to the step that follows it."""
+    return not re.match(r"s_(c?branch|endpgm|trap|call|(set|swap|add)_?pc|setreg|setvskip|\w+_mode)", instruction.name)
+
+
+class _Session:
+    def __init__(self, workgroup: Workgroup | None, wave: int | None, limit: int) -> None:
+        try:
+            given = None if workgroup is None else [operator.index(each) for each in np.atleast_1d(workgroup)]
+            self.wave, self.limit = None if wave is None else operator.index(wave), operator.index(limit)
+        except TypeError:
+            raise Error(
+                f"workgroup, wave and limit are whole numbers, not {workgroup!r}, {wave!r} and {limit!r}"
+            ) from None
+        if given is not None and (not 1 <= len(given) <= 3 or min(given) < 0):
+            raise Error(f"a workgroup is one to three coordinates that count from 0, not {workgroup!r}")
+        self.workgroup = given and [*given, 0, 0][:3]
+
+    def pause(self, residence: Residence, dispatch: Dispatch, choice: _Choice) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_full(self) -> bool:
+        raise NotImplementedError
+
+    def end_launch(self) -> None:
+        pass
+
+
+class _Stopper(Watch):
+    is_serial = True  # so that stops come in the same order every time
+
+    def __init__(self, dispatch: Dispatch, observer: Observer, session: _Session) -> None:
+        super().__init__(dispatch)
+        self._observer, self._session = observer, session
+
+    def admit(self, residence: Residence) -> None:
+        choice, session = residence.attached[self._observer], self._session
+        clusters, sizes = self.dispatch.clusters, residence.shape.cluster
+        choice.any_cluster, member = session.workgroup is None, None
+        if session.workgroup:
+            outer, inner = zip(*map(divmod, session.workgroup, sizes), strict=True)
+            is_inside = all(map(operator.lt, outer, clusters))
+            choice.cluster = np.ravel_multi_index(outer, clusters, order="F") if is_inside else -1
+            member = np.ravel_multi_index(inner, sizes, order="F")
+        for index in range(residence.slot.wave_count):
+            group, wave = divmod(index, residence.waves_per_group)
+            choice.is_chosen[index] = bool(member in (None, group) and session.wave in (None, wave))
+
+    def serve(self, residence: Residence) -> None:
+        choice = residence.attached[self._observer]
+        self._session.pause(residence, self.dispatch, choice)
+        if self._session.is_full:
+            ctypes.memset(choice.is_chosen, 0, len(choice.is_chosen))
+
+    def explain(self, error: KernelError) -> None:
+        self._session.end_launch()
+
+    def finish(self) -> None:
+        self._session.end_launch()
+
+
+class _Stops(_Session):
+    def __init__(
+        self, callback: Callable[[Stop], object] | None, workgroup: Workgroup | None, wave: int | None, limit: int
+    ) -> None:
+        super().__init__(workgroup, wave, limit)
+        self.stops: list[Stop] = []
+        self._callback = callback or (lambda stop: None)
+        self._open: dict[tuple[Residence, int], Stop] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.stops) >= self.limit and not self._open
+
+    def pause(self, residence: Residence, dispatch: Dispatch, choice: _Choice) -> None:
+        key = residence, residence.slot.cursor
+        if choice.is_after and key in self._open:
+            stop = self._open.pop(key)
+            stop._after = Registers.of(residence)
+            self._callback(stop)
+        elif not choice.is_after and len(self.stops) < self.limit:
+            self.stops.append(stop := Stop(residence, dispatch.clusters, choice.pc, choice.vgpr_msb))
+            if _goes_on(stop._instruction):
+                self._open[key] = stop
+            else:
+                self._callback(stop)
+
+    def end_launch(self) -> None:
+        self._open.clear()
+
+
+@contextmanager
+def stop_at(
+    where: str | int,
+    callback: Callable[[Stop], object] | None = None,
+    *,
+    workgroup: Workgroup | None = 0,
+    wave: int | None = 0,
+    kernel: str | None = None,
+    limit: int = 1000,
+) -> Iterator[list[Stop]]:
+    """Gives a list that gains a Stop each time the wave gets to `where`, up to `limit` of them.
+
+    `where` is the start of an instruction's text ("v_mfma"), a source line ("gemm.py:31"), or an offset from the
+    kernel's entry. `callback` gets each Stop while the kernel waits. None for `workgroup` or `wave` means all.
+    """
+    if not isinstance(where, (str, int)):
+        raise Error(f"say where to stop with an instruction's text, 'file:line' or an offset, not {where!r}")
+    session = _Stops(callback, workgroup, wave, limit)
+    with added(_Pauses(where.strip() if isinstance(where, str) else where, kernel), session):
+        yield session.stops
+
+
+class Step(NamedTuple):
+    """An instruction that the wave ran. `changes` has the new value of each register that it changed."""
+
+    kernel: str
+    offset: int
+    text: str
+    source: tuple[str, int] | None
+    changes: dict[str, int | np.ndarray]
+
+    def __str__(self) -> str:
+        def spell(value: int | np.ndarray) -> str:
+            if isinstance(value, int) or (value == value[0]).all():
+                return f"{int(np.ravel(value)[0]):#x}"
+            return "[" + " ".join(f"{each:#x}" for each in value[:4]) + f" ... {value[-1]:#x}]"
+
+        changes = "  ".join(f"{name}={spell(value)}" for name, value in self.changes.items())
+        return f"{self.offset:#06x}  {self.text:56}  {changes}".rstrip()
+
+
+@dataclass
+class Trace:
+    steps: list[Step] = field(default_factory=list)
+    is_cut_short: bool = False  # by the limit
+
+    def __str__(self) -> str:
+        lines, last = [], None
+        for each in self.steps:
+            if (each.kernel, each.source) != last:
+                lines.append("; {}:{}".format(*each.source) if each.source else f"; {each.kernel}")
+            lines.append(str(each))
+            last = each.kernel, each.source
+        return "\n".join(lines + ["; the trace reached its limit"] * self.is_cut_short)
+
+
+def _changes(program: Program, old: Registers, new: Registers) -> Iterator[tuple[str, int | np.ndarray]]:
+    for number in np.flatnonzero((old.vectors != new.vectors).any(axis=1)).tolist():
+        yield program.registers.name(number, program.machine.target), new.vectors[number].copy()
+    for number in np.flatnonzero(old.scalars != new.scalars).tolist():
+        if number < state.ZERO or number == state.SCC:
+            name = "scc" if number == state.SCC else register_text(Operand(Kind.SGPR, number), program.machine.target)
+            yield name, int(new.scalars[number])
+
+
+class _Tracing(_Session):
+    def __init__(self, workgroup: Workgroup, wave: int, limit: int) -> None:
+        if workgroup is None or wave is None:
+            raise Error("a trace follows one wave: give its workgroup and its number")
+        super().__init__(workgroup, wave, limit)
+        self.trace = Trace()
+        self._last: Registers | None = None
+        self._known: dict[int, tuple[str, tuple[str, int] | None]] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return self.trace.is_cut_short
+
+    def pause(self, residence: Residence, dispatch: Dispatch, choice: _Choice) -> None:
+        pc, program, steps, now = choice.pc, residence.program, self.trace.steps, Registers.of(residence)
+        if self._last:
+            steps[-1].changes.update(_changes(program, self._last, now))
+        self.trace.is_cut_short = len(steps) >= self.limit
+        self._last = None if self.is_full else now
+        if not self.is_full:
+            if pc not in self._known and (instruction := program.decode(pc)):
+                self._known[pc] = instruction_text(program, instruction), program.code.source_line(pc)
+            steps.append(Step(program.kernel.name, pc - program.kernel.entry, *self._known[pc], {}))
+
+    def end_launch(self) -> None:
+        self._last, self._known = None, {}
+
+
+@contextmanager
+def trace(
+    workgroup: Workgroup = 0, wave: int = 0, *, kernel: str | None = None, limit: int = 100_000
+) -> Iterator[Trace]:
+    """Gives a Trace of the first `limit` instructions that one wave runs, with the registers that each changes."""
+    session = _Tracing(workgroup, wave, limit)
+    with added(_Pauses(None, kernel), session):
+        yield session.trace
