@@ -127,6 +127,7 @@ def test_the_opcodes_of_real_kernels_execute(name, wave):
             for form in usable(known[mnemonic])
             if (form.suffix.endswith(variant) if "lds" not in variant else all(s.role != "vdst" for s in form.slots))
         ]
+        forms = forms[::-1] if "addtid" in mnemonic else forms  # the last has a base address
         chosen += forms[: not re.fullmatch(STOPS, mnemonic)]
     execute(target, wave, chosen)
 

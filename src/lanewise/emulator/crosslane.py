@@ -103,6 +103,7 @@ def _group_width(h: Handler, role: str) -> Value:
 def permute_in_groups(h: Handler) -> None:
     """As CUDA's shuffles: a lane whose source is out of reach keeps its own value."""
     lane, amount, last = _lanes(h), h.scalar("src1"), _group_width(h, "src2") - 1
+    h.approximate()
     if "bcast" in h.name:
         picks = lane & ~last | amount & last
     elif "xor" in h.name:
@@ -118,6 +119,7 @@ def permute_in_groups(h: Handler) -> None:
 def make_permute_address(h: Handler) -> None:
     """The address with which ds_bpermute_b32 reads lane src0 of the lane's own group."""
     last = _group_width(h, "src1") - 1
+    h.approximate()
     write_vector(h, (_lanes(h) & ~last | h.vector("src0") & last) * 4)
 
 

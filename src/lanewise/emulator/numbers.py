@@ -27,6 +27,10 @@ class Number:
         return 1 << self.bits - 1
 
     @property
+    def sign_bits(self) -> int:
+        return self.sign_bit | (self.element.sign_bit if self.element else 0)
+
+    @property
     def least(self) -> int:
         return -self.sign_bit if self.type.is_signed else 0
 

@@ -15,7 +15,6 @@ from lanewise.llvm import Value, Variable, clip, const, integer, select, u32, u6
 _SDWA_FIELDS = ((0, 8), (8, 8), (16, 8), (24, 8), (0, 16), (16, 16), (0, 32))  # low bit and width, by select code
 _DWORD = 6
 _UNUSED_SIGN_EXTEND, _UNUSED_PRESERVE = 1, 2
-_OUTPUT_FACTORS = (1.0, 2.0, 4.0, 0.5)
 _MODIFIER_BITS = {"src0": 0, "src1": 1, "src2": 2, "vdst": 3}
 
 Reader = Callable[[], Any]
@@ -75,6 +74,8 @@ class _Expansion:
             return lambda: to_flags(mask, self.op.lanes, self.op.first_lane)
         if role == "simm16":
             return _ready(number.decode(h.immediate("simm16")))
+        if place.words and (self.modifier("neg", role) or self.modifier("abs", role)):
+            raise Error(f"no source says what NEG and ABS do to its {role}, which has several elements")
         half = self.half(place, part)
         dword = half if self.operation.packed and number.bits == 32 else 0
         if h.is_vector(role):
@@ -119,9 +120,9 @@ class _Expansion:
         elif self.operation.packed and number.format:
             negate = self.modifier("neg_hi" if part else "neg_lo", role)
         if absolute:
-            bits = bits & number.sign_bit - 1
+            bits = bits & ~number.sign_bits & (1 << number.bits) - 1
         if negate:
-            bits = bits ^ number.sign_bit
+            bits = bits ^ number.sign_bits
         if self.flushes(number, self.h.mode.flushes_inputs):
             bits = number.flush(bits)
         value = number.decode(bits)
@@ -146,13 +147,7 @@ class _Expansion:
             return number.encode(value.to(number.type) if value.type.is_integer else value, mode)
         if not self.operation.own_nans:
             value = self.op.unless(value.is_nan, value, partial(_with_hardware_nans, value, sources))
-        flushes = self.flushes(number, mode.flushes_results)
-        # Before gfx12, OMOD is ignored in IEEE mode and where subnormal results are kept.
-        if self.h.field("omod") and (self.h.target.major >= 12 or (flushes and not mode.ieee)):
-            value, flushes = value * _OUTPUT_FACTORS[self.h.field("omod")] + 0.0, True
-        if self.h.field("clamp"):
-            clamped = clip(value, 0.0, 1.0)
-            value = clamped if mode.clamps_nan else select(value.is_nan, value, clamped)
+        value, flushes = self.op.modified(value, self.flushes(number, mode.flushes_results))
         bits = number.encode(value, mode)
         return number.flush(bits) if flushes else bits
 
