@@ -84,6 +84,20 @@ def test_bias_and_activation(activation, function, bias_shape):
     assert_close(lw.ops.gemm(a, b, bias, activation, alpha=0.5), function(0.5 * exact(a) @ exact(b) + exact(bias)))
 
 
+def test_an_activation_sees_the_latest_values_of_its_variables():
+    def scaled(x):
+        return x * factor
+
+    for factor in (2, 3):
+        assert (lw.ops.gemm(HALF, HALF, activation=scaled) == 4 * factor).all()
+
+
+def test_offsets_past_32_bits():
+    a = np.zeros((3, 2**30 + 16), np.float16)[:, :16]  # only the pages that are touched take memory
+    a[:], b = random(0, a.shape), random(1, (16, 5), np.float16)
+    assert_close(lw.ops.gemm(a, b), product(a, b))
+
+
 def test_integer_results_saturate_or_become_floats():
     a, b = random(0, (8, 32), np.int8), random(1, (32, 8), np.int8)
     np.testing.assert_array_equal(lw.ops.gemm(a, b, dtype=np.int8), product(a, b).clip(-128, 127))

@@ -49,7 +49,9 @@ def test_a_product_has_the_chips_bits():
 
 
 def test_a_training_step():
-    model = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(72, 5))
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, 2), nn.ReLU(inplace=True), nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(72, 5)
+    )
     exact, x = copy.deepcopy(model).double(), torch.randn(4, 3, 8, 8)
     with lanewise.torch.emulate("MI350", tf32=True) as emulation:
         model(x).square().sum().backward()
@@ -58,7 +60,7 @@ def test_a_training_step():
         torch.testing.assert_close(parameter.grad.double(), expected.grad, rtol=1e-3, atol=1e-3)
     assert names(emulation) == {"aten.convolution", "aten.convolution_backward", "aten.addmm", "aten.mm"}
     assert {mode for _, mode, _ in emulation.intercepted} == {"bf16x3"}
-    assert {"aten.relu", "aten.native_batch_norm"} <= emulation.not_intercepted.keys()
+    assert {"aten.relu_", "aten.native_batch_norm"} <= emulation.not_intercepted.keys()
     assert "aten.relu" in str(emulation).split("Not intercepted")[1]
 
 
@@ -97,6 +99,13 @@ def test_attention_forward_and_backward(dtype, tolerance, options):
 
     emulation = compare(attention, (2, 4, 9, 8), (2, 2, 12, 8), (2, 2, 12, 8), dtype=dtype, tolerance=tolerance)
     assert len([name for name in names(emulation) if "attention" in name]) == 2
+
+
+def test_attention_lies_in_memory_as_torchs_does():
+    q = torch.randn(2, 9, 4, 8).transpose(1, 2)
+    with lanewise.torch.emulate():
+        result = functional.scaled_dot_product_attention(q, q, q)
+    assert result.stride() == functional.scaled_dot_product_attention(q, q, q).stride()
 
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])

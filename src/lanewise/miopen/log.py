@@ -8,7 +8,7 @@ from lanewise.errors import Error
 from lanewise.miopen.flags import FLAG, TF32_VARIABLE
 
 LONGEST_LINE = 1 << 20  # characters
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x00")  # and the NULs that a crash leaves
 _TYPOGRAPHY = str.maketrans("\u2013\u2014\u2212\u2011\u2018\u2019\u201c\u201d\ufeff\u200b", "----''\"\"  ")
 _PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?(?=\s|$)|^\s*(?=conv\w{0,8}\s+(?:-\S|\\))""", re.IGNORECASE)
 # Where a shell, Markdown, a JSON string or another thread's message would take over.

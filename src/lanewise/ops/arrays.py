@@ -1,5 +1,6 @@
 """The arrays that operators take and give."""
 
+import functools
 import math
 import operator
 import sys
@@ -34,10 +35,15 @@ def read_array(value: Any, name: str) -> Array:
     return array.astype(array.dtype.newbyteorder("="))
 
 
+@functools.cache
+def _find_format(dtype: Any) -> Format:
+    return find_format(str(dtype) if str(dtype).startswith("torch.") else dtype)
+
+
 def format_of(dtype: Any, name: str) -> Format:
     try:
-        return find_format(str(dtype) if str(dtype).startswith("torch.") else dtype)
-    except Error:
+        return _find_format(dtype)
+    except (Error, TypeError):
         raise Error(
             f"{name} is {dtype}, which the operators do not take; use float64, float32, float16, int8, uint8, int32, "
             "or one of ml_dtypes' bfloat16, float8, float6, float4 and int4 types"

@@ -128,7 +128,7 @@ class Call:
 
     def launch(self, kernel: Kernel, *arguments: Any) -> None:
         compiled = kernel.compile(*arguments, target=self.target, wave=self.wave)
-        report = kernel(*arguments, device=self.device, wave=self.wave)
+        report = kernel.run(compiled, dict(zip(compiled.parameters, arguments, strict=True)), self.device)
         self._run = replace(
             self._run,
             instructions=self._run.instructions + report.instructions,

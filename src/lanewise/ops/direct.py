@@ -24,7 +24,7 @@ _KEPT = 40  # patches that the search goes on with after each index
 _ENOUGH_LANES = 4096
 # The emulator's costs, in vector multiply-adds: of an access, of each further word in it, and of starting a lane.
 _ACCESS, _WORD, _START = 10, 3, 150
-_COMPILING = 300  # for each multiply-add in the kernel
+_COMPILING = 3000  # for each multiply-add in the kernel, shared over many calls
 
 Point = Mapping[Index, int]
 

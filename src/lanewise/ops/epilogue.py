@@ -1,5 +1,6 @@
 """What happens to a finished sum before it is stored: scaling, bias and activation."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -37,8 +38,10 @@ class Epilogue:
     def of(alpha: Any, activation: Activation) -> "Epilogue":
         if not isinstance(alpha, numbers.Real):
             raise Error(f"alpha must be a number, not {alpha!r:.60}")
-        if activation is None or callable(activation):
-            return Epilogue(float(alpha), activation)
+        if activation is None:
+            return Epilogue(float(alpha))
+        if callable(activation):  # as a new object, so that it is traced again: what it reads may have changed
+            return Epilogue(float(alpha), functools.partial(activation))
         if str(activation).lower() not in ACTIVATIONS:
             raise Error(f"unknown activation {activation!r:.60}; give one of {', '.join(ACTIVATIONS)}, or a function")
         return Epilogue(float(alpha), ACTIVATIONS[activation.lower()])
@@ -61,6 +64,6 @@ class Epilogue:
             total = total.map(self.activation)
         if not result.is_float and total.dtype.is_float:
             return kl.rint(total)
-        if not result.is_float and result.bits < 32:
+        if not result.is_float and result.bits < total.dtype.bits:
             return kl.clip(total, int(result.format.min), int(result.format.max))
         return total

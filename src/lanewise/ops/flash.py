@@ -221,6 +221,7 @@ def attend(
         1 / math.sqrt(depth.size) if scale is None else float(scale),
         bool(causal),
     )
+    logsumexp = None if logsumexp is None else call.array(logsumexp, "logsumexp")
     out = call.result((*sizes, query.size, column.size), mode.instruction.d, cleared=not key.size)
     if out.size and key.size:
         block, waves = _tiles(call, mode, problem, q.itemsize)

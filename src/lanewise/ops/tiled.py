@@ -18,7 +18,8 @@ _WAVES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _LDS_BYTES = 64 * 1024
 # The emulator's costs, in multiply-adds: of bringing an element to LDS, of reading it there, and of a wave's step.
 _STAGING, _READING, _STEP = 12, 3, 4000
-_COMPILING = 50_000  # for each element that a lane holds
+_COMPILING = 20_000  # for each element that a lane holds, shared over many calls
+_MOST_STAGED = 64  # elements on their way to LDS in one lane, which may each take a register
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,14 @@ def matrix_product(
     (rows, columns, depth), (m, n, k) = problem.sizes, tiles.block
     counts = (part.size, count(problem.batch), kl.ceil_div(rows, m), kl.ceil_div(columns, n))
     number, batch, row, column = digits(kl.grid(math.prod(counts), waves=math.prod(tiles.waves)), counts)
+    number = number if part.size > 1 else 0
     fixed, row, column = {**values_of(batch, problem.batch), part: number}, row * m, column * n
 
     result = Matrix(out, problem.out, fixed, (m, n))
     tiling = kl.Tiling(mode.instruction, tiles.block, tiles.waves, transposed=None if result.along else False)
     left, right = Matrix(a, problem.a, fixed, tiling.a.shape), Matrix(b, problem.b, fixed, (k, n))
-    steps = tiling.steps(depth)
-    start, stop = (0, steps) if part.size == 1 else (number * steps // part.size, (number + 1) * steps // part.size)
+    steps, longer = divmod(tiling.steps(depth), part.size)
+    start, stop = (each * steps + kl.minimum(each, longer) for each in (number, number + 1))
 
     total = tiling.c.fill(0)
     if mode.is_split:
@@ -95,8 +97,7 @@ def choose_tiles(
     """The tiles that should finish first on `threads` cores, among those that keep the user's `block` and `waves`."""
     inst, (rows, columns, depth) = mode.instruction, problem.sizes
     k = block[2] if block else block_depth(problem, mode, itemsize)
-    accumulators = 64 * 64 * 32 // inst.d.bits if inst.d.bits > 32 else 64 * 64
-    accumulators //= 2 if mode.is_vector or mode.is_split else 1
+    accumulators = 32 * 64 if mode.is_vector or mode.is_split or inst.d.bits > 32 else 64 * 64  # in one wave
 
     def is_legal(tiles: Tiles) -> bool:
         (m, n, _), (down, across) = tiles.block, tiles.waves
@@ -105,7 +106,9 @@ def choose_tiles(
     def is_lean(tiles: Tiles) -> bool:
         (m, n, _), lanes = tiles.block, math.prod(tiles.waves) * inst.wave
         is_shared_evenly = min(lowest_bit(m), lowest_bit(n)) * k >= lanes or lanes == inst.wave
-        return is_shared_evenly and m * n <= accumulators * math.prod(tiles.waves)
+        return (
+            is_shared_evenly and m * n <= accumulators * math.prod(tiles.waves) and k * (m + n) <= _MOST_STAGED * lanes
+        )
 
     def cost(tiles: Tiles) -> tuple[bool, float]:
         (m, n, _), (down, across) = tiles.block, tiles.waves
@@ -113,7 +116,7 @@ def choose_tiles(
         workgroups = parts * count(problem.batch) * kl.ceil_div(rows, m) * kl.ceil_div(columns, n)
         elements = (m * n + k * (m * across + n * down) + 4 * k * (m + n)) / (down * across * inst.wave)
         running = kl.ceil_div(workgroups, threads) * (kl.ceil_div(depth, k * parts) * step + _STAGING * m * n)
-        return not is_lean(tiles), running + _COMPILING * elements / 100
+        return not is_lean(tiles), running + _COMPILING * elements
 
     sizes = [block[:2]] if block else itertools.product(_SIZES, repeat=2)
     choices = [Tiles((m, n, k), (down, across)) for m, n in sizes for down, across in ([waves] if waves else _WAVES)]

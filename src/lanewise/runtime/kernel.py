@@ -118,7 +118,12 @@ class Kernel:
         if target is not None and find_target(target) is not device.target:
             raise Error(f"the target is {target}, but the device is a {device.target}; give only one of them")
         values = self._bind(arguments, keywords)
-        compiled = self._compile(values, device.target, wave, threads)
+        return self.run(self._compile(values, device.target, wave, threads), values, device, grid)
+
+    def run(
+        self, compiled: Compiled, values: Mapping[str, Any], device: "emulator.Device", grid: Any = None
+    ) -> "Report":
+        """Launches what `compile` gave for these very `values`, whose arrays are NumPy's."""
         flat = flat_arguments(compiled, values)
         stated = compiled.check_launch(flat)
         grid = stated if grid is None else grid

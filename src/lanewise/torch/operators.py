@@ -105,7 +105,8 @@ def _attention(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """PyTorch calls this only without dropout."""
     logsumexp = torch.zeros(q.shape[:-1], dtype=_wide(q))
-    return chip(attend, q, k, v, is_causal, scale, attn_mask, logsumexp), logsumexp
+    out = torch.empty_like(q)  # models count on this order in memory when they join the heads with view()
+    return chip(attend, q, k, v, is_causal, scale, attn_mask, logsumexp, out=out), logsumexp
 
 
 def _attention_backward(

@@ -1,6 +1,7 @@
 """`lanewise miopen`"""
 
 import os
+import signal
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -120,6 +121,7 @@ def _replay(
         click.echo(f"Resuming with {len(results)} of {len(jobs)} results from {journal.path}", err=True)
     pending = [job for job in jobs if job not in results]
     finished = run_on_cluster(pending, threads, scheduler) if scheduler else run_here(pending, threads)
+    on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a batch system ends a job
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     try:
         with (
@@ -140,6 +142,7 @@ def _replay(
         click.echo(f"Interrupted after {len(results)} of {len(jobs)}; the same command resumes there", err=True)
         sys.exit(_INTERRUPTED)
     finally:
+        signal.signal(signal.SIGTERM, on_termination)
         if results:
             _show([(job, results[job]) for job in jobs if job in results], style)
     journal.remove()
