@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.arithmetic import batch
 from tests.arithmetic import model
 from tests.arithmetic.support import assert_same_bits, execute, operands
 
@@ -30,7 +29,7 @@ def wide(array):
     [
         ((1, 1), (1, 1)),
         ((70, 133), (133, 65)),
-        ((128, 64), (64, 192)),
+        ((256, 64), (64, 131)),
         ((5,), (5,)),
         ((37,), (2, 37, 3)),
         ((2, 90, 7), (7,)),
@@ -59,22 +58,38 @@ def test_strides_and_byte_order_make_no_difference(dtype):
         np.testing.assert_array_equal(lw.matmul(b[:, :64], view), wide(b[:, :64]) @ wide(view))
 
 
+@pytest.mark.parametrize(
+    "inst",
+    [
+        *(lw.instruction("gfx942", a=format) for format in ("f16", "f64", "i8")),
+        lw.instruction("gfx942", "v_mfma_f32_4x4x1_16b_f32"),
+        lw.instruction("gfx908", "v_mfma_f32_4x4x2bf16"),
+        lw.instruction("gfx942", "v_smfmac_f32_16x16x32_f16"),
+        lw.instruction("gfx950", "v_mfma_scale_f32_32x32x64_f8f6f4", a="fp4", b="fp4"),
+    ],
+    ids=str,
+)
+def test_any_sizes_in_either_order_of_storage(inst):
+    for _ in range(25):
+        m, n, k = np.exp(random.uniform(0, 5.7, 3)).astype(int)
+        a, b = whole((2, m, k), inst.a.dtype), whole((k, n), inst.b.dtype)
+        if inst.sparse:
+            a[..., 1::2] = 0
+        given = {"a": a, "b": b}
+        factor = np.ones((m, k))
+        if inst.scaled:
+            given["scale_a"] = random.integers(126, 129, (m, -(-k // 32)), np.uint8)
+            factor = np.exp2(wide(given["scale_a"]) - 127).repeat(32, 1)[:, :k]
+        given = {name: each.mT.copy().mT if random.integers(2) else each for name, each in given.items()}
+        d = lw.matmul(**given, instruction=inst, threads=random.integers(1, 5))
+        np.testing.assert_array_equal(d, (wide(a) * factor) @ wide(b))
+
+
 def test_threads_change_no_bit_and_c_is_not_written():
     a, b = random.normal(size=(2, 3, 200, 200)).astype(np.float16)
     c = random.standard_normal(200, np.float32)
     c.flags.writeable = False
     assert_same_bits(lw.matmul(a, b, c, threads=3), lw.matmul(a, b, c, threads=1))
-
-
-@pytest.mark.parametrize("kind", ["dense", "sparse", "scaled"])
-def test_large_problems_are_packed_in_parts(kind, monkeypatch):
-    inst = lw.instruction("gfx950", a="fp8", **{kind: True} if kind != "dense" else {})
-    a, b = operands(random, inst.a, (3, 1, 5, 700), "normal"), operands(random, inst.b, (2, 700, 7), "normal")
-    a[..., ::2] = 0
-    scales = {"scale_a": random.integers(120, 130, (5, 22), np.uint8)} if inst.scaled else {}
-    expected = lw.matmul(a, b, instruction=inst, **scales)
-    monkeypatch.setattr(batch, "_MOST_PACKED", 1000)
-    assert_same_bits(lw.matmul(a, b, instruction=inst, **scales), expected)
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1250"])

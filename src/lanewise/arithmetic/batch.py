@@ -1,6 +1,6 @@
-"""Whole matrices through the tile arithmetic: packing them into tiles, and the native loop over those."""
+"""Whole matrices through the tile arithmetic. Each tile copies what it needs to the stack, a little of K at a time."""
 
-from collections.abc import Iterator
+import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.arithmetic.panel import ROWS
 from lanewise.arithmetic.rule import Rule
 from lanewise.arithmetic.tile import Extent, Grid, Product, Tile
 from lanewise.arithmetic.unpack import Source
@@ -16,63 +17,57 @@ from lanewise.llvm import (
     Function,
     Value,
     allocate,
+    concatenate,
     const,
     copy_bytes,
     default_float_mode,
     define,
-    fill_bytes,
     for_range,
     i64,
+    if_,
+    integer,
     invoke,
     jit,
     minimum,
     ptr,
+    routine,
+    u32,
 )
 
-_SMALL_SIDE, _SIDE = 16, 64  # rows and columns of a tile
+_SIDE = 128  # the most rows and columns of a tile
+_LINE = _SIDE * 4  # bytes that hold one word for each row, as a register does for each lane
 _DEPTH = 32  # products unpacked at a time, unless one instruction has more
-_MOST_PACKED = 1 << 24  # codes at a time, padding included
 _PRODUCTS_PER_CALL = 1 << 25  # few enough for Ctrl-C to be felt at once
-_PRODUCTS_PER_THREAD = 1 << 22  # fewer do not repay starting one
+_PRODUCTS_PER_THREAD = 1 << 21  # fewer do not repay starting one
 
 
 class Codes(NamedTuple):
-    """An operand as unsigned integers [matrix, row of A or column of B, K], in whole instructions along K."""
+    """An operand as unsigned integers [..., row of A or column of B, K]. K is whole instructions and whole words."""
 
     format: Format
     array: NDArray[Any]
 
 
-def accumulate(
-    rule: Rule, d: NDArray[Any], a_side: list[Codes], b_side: list[Codes], pairs: NDArray[np.int64], threads: int
-) -> None:
-    """d[i] += A[pairs[i, 0]] B[pairs[i, 1]], where `d` is contiguous and holds `rule.accumulator`.
+def accumulate(rule: Rule, d: NDArray[Any], operands: list[Codes], threads: int) -> None:
+    """d += A B, where `d` is contiguous and holds `rule.accumulator`, and batches broadcast to its own.
 
-    A side is A or B, and then its scales or sparse indices if it has them.
+    `operands` are A and B, then A's scales or sparse indices, then B's scales.
     """
-    count, rows, columns = d.shape
-    products = a_side[0].array.shape[-1]
-    side = _SMALL_SIDE if max(rows, columns) <= _SMALL_SIDE else _SIDE
-    depth = max(_DEPTH, rule.products, 4 * rule.scale_block)  # scales fill whole words
-    operands = [a_side[0], b_side[0], *a_side[1:], *b_side[1:]]
-    kinds = tuple((each.format, depth * each.array.shape[-1] // products) for each in operands)
-    chunks = -(-products // depth)
-    padded_rows = sum(len(each.array) * -(-each.array.shape[1] // side) * side for each in operands)
-    if padded_rows * chunks * depth > _MOST_PACKED and (chunks > 1 or count > 1):
-        for half in _halves(d, (a_side, b_side), pairs, chunks // 2 * depth):
-            accumulate(rule, *half, threads)
-        return
-    native = jit.native(_routine(rule, side, kinds))
-    packed = [_packed(each.array, side, chunks * length) for each, (_, length) in zip(operands, kinds, strict=True)]
-    addresses = [array.ctypes.data for array in (d, pairs, *packed)] + [0] * (4 - len(packed))
-    tiles = count * -(-rows // side) * -(-columns // side)
-    threads = max(1, min(threads, tiles, d.size * products // _PRODUCTS_PER_THREAD))
-    share = max(
-        1, min(_PRODUCTS_PER_CALL // (side * side * products), tiles // (4 * threads) if threads > 1 else tiles)
-    )
+    *batch, rows, columns = d.shape
+    products, depth = operands[0].array.shape[-1], max(_DEPTH, rule.products, 4 * rule.scale_block)
+    lengths = [depth, depth * operands[1].array.shape[-1] // products, *[depth // (rule.scale_block or 1)] * 2]
+    native = jit.native(_routine(rule, tuple(zip((each.format for each in operands), lengths, strict=False))))
+    arrays = [each.array if each.array.itemsize in each.array.strides[-2:] else each.array.copy() for each in operands]
+    views = _views(arrays, tuple(batch))
+    threads, side = max(1, min(threads, d.size * products // _PRODUCTS_PER_THREAD)), _SIDE
+    while (tiles := math.prod(batch) * -(-rows // side) * -(-columns // side)) < 4 * (threads - 1) and side > 32:
+        side //= 2
+    share = _PRODUCTS_PER_CALL // (max(16, min(side, rows)) * max(16, min(side, columns)) * max(depth, products))
+    share = max(1, min(share, tiles // (8 * threads)) if threads > 1 else share)
+    addresses = d.ctypes.data, views.ctypes.data
 
     def run(first: int) -> None:
-        native(first, min(first + share, tiles), rows, columns, products, *addresses)
+        native(first, min(first + share, tiles), side, rows, columns, products, *addresses)
 
     if threads == 1:
         for first in range(0, tiles, share):
@@ -82,63 +77,33 @@ def accumulate(
             list(pool.map(run, range(0, tiles, share)))
 
 
-def _halves(
-    d: NDArray[Any], sides: tuple[list[Codes], list[Codes]], pairs: NDArray[np.int64], first_products: int
-) -> Iterator[tuple[NDArray[Any], list[Codes], list[Codes], NDArray[np.int64]]]:
-    """Two smaller problems to do in turn: cut along K after `first_products`, or if that is 0, between matrices."""
-    products = sides[0][0].array.shape[-1]
-    for half in range(2):
-        if first_products:
-            a_side, b_side = (
-                [
-                    Codes(format, np.split(array, [first_products * array.shape[-1] // products], -1)[half])
-                    for format, array in side
-                ]
-                for side in sides
-            )
-            yield d, a_side, b_side, pairs
-        else:
-            own = np.array_split(pairs.reshape(-1, 2), 2)[half]
-            first, last = own.min(0), own.max(0)
-            a_side, b_side = (
-                [Codes(format, array[first[index] : last[index] + 1]) for format, array in side]
-                for index, side in enumerate(sides)
-            )
-            yield np.array_split(d, 2)[half], a_side, b_side, own - first
-
-
-def _packed(codes: NDArray[Any], side: int, length: int) -> NDArray[np.uint32]:
-    """[matrix, tile, word, row in the tile]: like registers, with neighbouring codes along K in one word."""
-    count, rows, used = codes.shape
-    tiles, words = -(-rows // side), -(-length * codes.itemsize // 4)
-    if codes.itemsize < 4 and codes.strides[-1] > codes.strides[-2]:
-        # Moving whole lines is several times quicker than NumPy's copy into a transpose.
-        together = 4 // codes.itemsize
-        lines = np.zeros((count, words, tiles * side, together), codes.dtype)
-        for place in range(together):
-            part = codes[..., place::together].transpose(0, 2, 1)
-            lines[:, : part.shape[1], :rows, place] = part
-        return lines.view(np.uint32).reshape(count, words, tiles, side).transpose(0, 2, 1, 3).copy()
-    if (rows, used * codes.itemsize) != (tiles * side, 4 * words) or codes.strides[-1] != codes.itemsize != 4:
-        padded = np.zeros((count, tiles * side, 4 * words // codes.itemsize), codes.dtype)
-        padded[:, :rows, :used] = codes
-        codes = padded
-    return codes.view(np.uint32).reshape(count, tiles, side, words).transpose(0, 1, 3, 2).copy()
-
-
-def _source(format: Format, length: int, side: int, lanes: int) -> Source:
-    width = 8 * format.code_dtype.itemsize
-    places = tuple((k * width // 32 * side * 4, k * width % 32) for k in range(length))
-    return Source(format, width, tuple(range(0, side * 4, lanes * 4)), places, side * 4)
+def _views(arrays: list[NDArray[Any]], batch: tuple[int, ...]) -> NDArray[np.int64]:
+    """Each operand's strides along rows and along K, and then for each product, the address of each of its operands."""
+    views = np.empty((2 + math.prod(batch), len(arrays)), np.int64)
+    for index, array in enumerate(arrays):
+        address: Any = array.ctypes.data
+        for count, stride in zip(array.shape[:-2], array.strides, strict=False):
+            address = np.add.outer(address, np.arange(count) * stride)
+        views[:2, index] = array.strides[-2:]
+        views[2:].reshape(*batch, -1)[..., index] = address
+    return views
 
 
 @cache
-def _routine(rule: Rule, side: int, kinds: tuple[tuple[Format, int], ...]) -> Function:
-    size = rule.accumulator.size
-    grid = Grid(tuple(range(0, side * side * size, side * size)), tuple(range(0, side * size, rule.lanes * size)), side)
-    tile = Tile(rule, grid, *(_source(format, length, side, rule.lanes) for format, length in kinds))
-    parameters = [i64] * 5 + [ptr] * 6
-    tiles = define("tiles", None, parameters, partial(_tiles, tile))
+def _routine(rule: Rule, kinds: tuple[tuple[Format, int], ...]) -> Function:
+    """`kinds` has each operand's format, and how many of its codes along K a tile holds."""
+
+    def source(format: Format, length: int) -> Source:
+        width = 8 * format.code_dtype.itemsize
+        places = tuple((k * width // 32 * _LINE, k * width % 32) for k in range(length))
+        return Source(format, width, tuple(range(0, _LINE, rule.lanes * 4)), places, _LINE)
+
+    # Accumulators lie strip after strip, in the order in which they are used.
+    vector = rule.accumulator[rule.lanes].size
+    strip = _SIDE * vector
+    grid = Grid(tuple(range(0, strip, vector)), tuple(range(0, strip * _SIDE // rule.lanes, strip)), _SIDE)
+    parameters = [i64] * 6 + [ptr] * 2
+    tiles = define("tiles", None, parameters, partial(_tiles, Tile(rule, grid, *(source(*kind) for kind in kinds))))
 
     def body(*arguments: Value) -> None:
         with default_float_mode():
@@ -147,40 +112,83 @@ def _routine(rule: Rule, side: int, kinds: tuple[tuple[Format, int], ...]) -> Fu
     return define("matmul", None, parameters, body)
 
 
+def _parts(whole: Value, size: Value | int) -> Value:
+    return (whole + size - 1) // size
+
+
 def _tiles(
-    tile: Tile, first: Value, stop: Value, rows: Value, columns: Value, products: Value, d: Value, pairs: Value,
-    *operands: Value,
+    tile: Tile, first: Value, stop: Value, side: Value, rows: Value, columns: Value, products: Value, d: Value,
+    views: Value,
 ) -> None:  # fmt: skip
-    side, size, depth = tile.grid.block_columns, tile.rule.accumulator.size, len(tile.a.places)
-    down, across, chunks = (
-        (rows + (side - 1)) // side,
-        (columns + (side - 1)) // side,
-        (products + (depth - 1)) // depth,
-    )
-    sources = tile.a, tile.b, tile.a_extra, tile.b_extra
-    accumulators = allocate(side * side * size)
+    rule, depth = tile.rule, len(tile.a.places)
+    sources = [source for source in (tile.a, tile.b, tile.a_extra, tile.b_extra) if source]
+    copies = [allocate(len(source.places) * source.width // 32 * _LINE) for source in sources]
+    accumulators = allocate(_SIDE * _SIDE * rule.accumulator.size)
+    down, across = _parts(rows, side), _parts(columns, side)
     with for_range(first, stop) as number:
-        matrix, top, left = number // (down * across), number // across % down, number % across
-        height, width = minimum(rows - top * side, side), minimum(columns - left * side, side)
-        corner = d + ((matrix * rows + top * side) * columns + left * side) * size
-        fill_bytes(accumulators, 0, side * side * size)
-        with for_range(0, height) as row:
-            copy_bytes(accumulators + row * (side * size), corner + row * columns * size, width * size)
-        a_tile, b_tile = (
-            (pairs + matrix * 16).load(i64) * down + top,
-            (pairs + matrix * 16 + 8).load(i64) * across + left,
-        )
-        with for_range(0, chunks) as chunk:
-            a, b, a_extra, b_extra = (
-                words + (index * chunks + chunk) * _chunk_size(source) if source else const(ptr, 0)
-                for words, source, index in zip(operands, sources, [a_tile, b_tile] * 2, strict=True)
-            )
-            strips = (width + (tile.rule.lanes - 1)) // tile.rule.lanes
-            extent = Extent(height, strips, minimum(products - chunk * depth, depth))
-            Product(tile, a, b, a_extra, b_extra, extent).add_to(accumulators)
-        with for_range(0, height) as row:
-            copy_bytes(corner + row * columns * size, accumulators + row * (side * size), width * size)
+        matrix, top, left = number // (down * across), number // across % down * side, number % across * side
+        height, width = minimum(rows - top, side), minimum(columns - left, side)
+        corner = d + ((matrix * rows + top) * columns + left) * rule.accumulator.size
+        _move_accumulators(accumulators, corner, columns, height, width, rule=rule, inward=True)
+        with for_range(0, products, depth) as done:
+            now = minimum(products - done, depth)
+            for index, (source, copy) in enumerate(zip(sources, copies, strict=True)):
+                row_stride, k_stride, address = (
+                    (views + (line * len(sources) + index) * 8).load(i64) for line in (0, 1, matrix + 2)
+                )
+                start, count = (left, width) if index % 2 else (top, height)
+                k, length = done * len(source.places) // depth, now * len(source.places) // depth
+                codes = address.to(ptr) + (start * row_stride + k * k_stride)
+                _copy_codes(copy, codes, row_stride, k_stride, count, length, size=source.width // 8, lanes=rule.lanes)
+            a, b, a_extra, b_extra, *_ = *copies, const(ptr, 0), const(ptr, 0)
+            Product(tile, a, b, a_extra, b_extra, Extent(height, _parts(width, rule.lanes), now)).add_to(accumulators)
+        _move_accumulators(accumulators, corner, columns, height, width, rule=rule, inward=False)
 
 
-def _chunk_size(source: Source) -> int:
-    return len(source.places) * source.width // 32 * source.next_word
+def _move_accumulators(
+    accumulators: Value, corner: Value, columns: Value, height: Value, width: Value, *, rule: Rule, inward: bool
+) -> None:
+    """Between a tile and D. Going inward, what lies past D's edge is cleared."""
+    size, vector = rule.accumulator.size, rule.accumulator[rule.lanes]
+    with for_range(0, _parts(height, ROWS) * ROWS if inward else height) as row, for_range(0, width, rule.lanes) as x:
+        inside, outside = accumulators + (x * _SIDE + row * rule.lanes) * size, corner + (row * columns + x) * size
+        target, source = (inside, outside) if inward else (outside, inside)
+        with if_((row < height) & (x + rule.lanes <= width)) as otherwise:
+            target.store(source.load(vector))
+            otherwise()
+            if inward:
+                target.store(const(vector, 0))
+            with if_(row < height):
+                copy_bytes(target, source, (width - x) * size)
+
+
+@routine(None, ptr, ptr, i64, i64, i64, i64)
+def _copy_codes(
+    lines: Value, codes: Value, row_stride: Value, k_stride: Value, rows: Value, length: Value, *, size: int, lanes: int
+) -> None:
+    """Lays codes of `size` bytes out as in registers. One of the strides is `size`. Rows are padded with zeros."""
+    words, whole_rows = _parts(length * size, 4), rows & -lanes
+    with if_(whole_rows != rows), for_range(0, words) as word:
+        (lines + (word * _LINE + whole_rows * 4)).store(const(u32[lanes], 0))
+    with if_(k_stride == size) as otherwise:
+        with for_range(0, rows) as row, for_range(0, words) as word:
+            (lines + (word * _LINE + row * 4)).store((codes + (row * row_stride + word * 4)).load(u32))
+        otherwise()
+        with for_range(0, length, max(1, 4 // size)) as k:
+            line, source = lines + k * (size * _SIDE), codes + k * k_stride
+            with for_range(0, whole_rows, lanes) as row:
+                _interleave(line + row * 4, source + row * size, k_stride, size, lanes)
+            with for_range(whole_rows, rows) as row:
+                _interleave(line + row * 4, source + row * size, k_stride, size, 1)
+
+
+def _interleave(line: Value, source: Value, k_stride: Value, size: int, rows: int) -> None:
+    """The next word of each of some neighbouring rows, or for f64 the next two."""
+    if size == 8:
+        halves = source.load(u32[2 * rows])
+        line.store(halves[::2])
+        (line + _LINE).store(halves[1::2])
+    else:
+        count = 4 // size
+        together = concatenate([(source + k * k_stride).load(integer(8 * size)[rows]) for k in range(count)])
+        line.store(together.shuffle(k * rows + row for row in range(rows) for k in range(count)))

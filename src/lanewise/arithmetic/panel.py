@@ -67,7 +67,11 @@ class Panel:
     def strip_size(self) -> int:
         vector = u32[self.rule.lanes].size
         size = sum(type[self.rule.lanes].size * entries for type, entries in self._contents.values())
-        return -(-size // vector) * vector
+        return -(-(size + 1) // vector) * vector
+
+    def unusual(self, strip: Value) -> Value:
+        """The address of a strip's last byte, which is 1 if the strip has something that the fast path cannot take."""
+        return strip + (self.strip_size - 1)
 
     def entry_type(self, plane: Plane) -> Type:
         return self.planes[plane].type[self.rule.lanes]

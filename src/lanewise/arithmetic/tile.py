@@ -18,7 +18,6 @@ from lanewise.llvm import (
     Value,
     Variable,
     allocate,
-    boolean,
     concatenate,
     const,
     for_range,
@@ -27,6 +26,7 @@ from lanewise.llvm import (
     if_,
     ptr,
     routine,
+    u8,
 )
 
 
@@ -76,24 +76,18 @@ class Product:
         self._a = allocate(len(tile.a.strips) * a_panel.strip_size + 64)
         self._b = allocate(len(tile.b.strips) * b_panel.strip_size)
         b_depth = products * (1 + b_panel.sparse)
-        self._unusual = unpack(
-            self._a, a, a_extra, a_strips, products, panel=a_panel, source=tile.a, extra=tile.a_extra
-        )
-        self._unusual |= unpack(
-            self._b, b, b_extra, b_strips, b_depth, panel=b_panel, source=tile.b, extra=tile.b_extra
-        )
+        unpack(self._a, a, a_extra, a_strips, products, panel=a_panel, source=tile.a, extra=tile.a_extra)
+        unpack(self._b, b, b_extra, b_strips, b_depth, panel=b_panel, source=tile.b, extra=tile.b_extra)
 
     def add_to(self, accumulators: Value) -> None:
         _multiply(
-            accumulators, self._a, self._b, self._unusual, *self._extent,
+            accumulators, self._a, self._b, *self._extent,
             panels=self._tile.panels, grid=self._tile.grid, whole=self._whole,
         )  # fmt: skip
 
 
-@routine(None, ptr, ptr, ptr, boolean, i64, i64, i64)
-def _multiply(
-    d: Value, a: Value, b: Value, unusual: Value, *used: Value, panels: tuple[Panel, Panel], grid: Grid, whole: bool
-) -> None:
+@routine(None, ptr, ptr, ptr, i64, i64, i64)
+def _multiply(d: Value, a: Value, b: Value, *used: Value, panels: tuple[Panel, Panel], grid: Grid, whole: bool) -> None:
     rule = panels[0].rule
     extent = Extent(len(grid.rows), len(grid.strips), panels[0].depth) if whole else Extent(*used)
     offsets = tuple(offset - grid.rows[0] for offset in grid.rows[:ROWS])
@@ -109,7 +103,8 @@ def _multiply(
             patch = Patch(*panels, a_strip, None if own_rows else a_lane, b_strip)
             c = concatenate([(corner + offset).load(rule.accumulator[rule.lanes], 16) for offset in offsets])
             result, doubtful = _fast_patch(patch, c, extent.products)
-            with if_(doubtful | unusual, likely=False) as otherwise:
+            unusual = panels[0].unusual(a_strip).load(u8) | panels[1].unusual(b_strip).load(u8)
+            with if_(doubtful | (unusual != 0), likely=False) as otherwise:
                 if rule.d.is_float:
                     _general_patch(
                         corner, a_strip, a_lane, b_strip, extent.products,

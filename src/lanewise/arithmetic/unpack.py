@@ -60,14 +60,14 @@ def join_words(low: Value, high: Value) -> Value:
     return low.shuffle((lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)), high).bitcast(f64)
 
 
-@routine(boolean, ptr, ptr, ptr, i64, i64)
+@routine(None, ptr, ptr, ptr, i64, i64)
 def unpack(
     memory: Value, words: Value, extras: Value, strips: Value, depth: Value, *, panel: Panel, source: Source,
     extra: Source | None,
-) -> Value:  # fmt: skip
-    """Fills a panel. `extra` is the source of scales or of sparse indices. Says if the general path is needed."""
-    screen = _Screen(panel)
+) -> None:  # fmt: skip
+    """Fills a panel. `extra` is the source of scales or of sparse indices."""
     with for_range(0, strips) as number:
+        screen = _Screen(panel)
         strip, start = memory + number * panel.strip_size, words + look_up(source.strips, number)
         if extra is None:
             _read_strip(panel, strip, source, start, depth, screen)
@@ -84,7 +84,7 @@ def unpack(
             _read_strip(panel, strip, source, start, depth, screen)
         if "wide" in panel.planes:
             _measure(panel, strip, depth, extra.format if extra and panel.rule.scale_block else E8M0)
-    return screen.verdict()
+        panel.unusual(strip).store(screen.verdict().to(u8))
 
 
 def _field(panel: Panel, source: Source, words: Value, strip: Value, k: Value) -> Value:

@@ -1,8 +1,8 @@
 """Other libraries' arrays as NumPy's."""
 
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lanewise.errors import Error
@@ -18,7 +18,8 @@ def as_numpy(value: Any, name: str) -> np.ndarray[Any, Any]:
 
             bits, dtype = getattr(torch, f"int{8 * value.element_size()}"), str(value.dtype).removeprefix("torch.")
             array: np.ndarray[Any, Any] = value.detach().view(bits).numpy()
-            return array.view(getattr(ml_dtypes, dtype, dtype))
+            home = np if hasattr(np, dtype) else import_module("ml_dtypes")  # which is slow to import
+            return array.view(getattr(home, dtype))
         return np.from_dlpack(value)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{name} must be an array on the CPU, and this {type(value).__name__} is not: {error}") from error

@@ -1,6 +1,5 @@
 """`lw.matmul`: a GPU's matrix arithmetic on NumPy arrays, with no kernel."""
 
-import math
 from functools import lru_cache
 from typing import Any
 
@@ -54,17 +53,13 @@ def matmul(
     scales = {side: _array(f"scale_{side}", s) for side, s in (("a", scale_a), ("b", scale_b)) if s is not None}
     inst = choose_instruction(target, instruction, a, b, scales, modifiers)
     rule = rule_of(inst, fp16_ovfl=bool(fp16_ovfl), flush_f32=bool(flush_f32))
-    sides = [_side(inst, "A", a, scales.get("a")), _side(inst, "B", b, scales.get("b"))]
-    a_batch, b_batch = (_broadcast([each.array.shape[:-2] for each in side]) for side in sides)
-    batch = _broadcast([a_batch, b_batch])
+    a_side, b_side = _side(inst, "A", a, scales.get("a")), _side(inst, "B", b, scales.get("b"))
+    operands = [a_side[0], b_side[0], *a_side[1:], *b_side[1:]]
+    batch = _broadcast([each.array.shape[:-2] for each in operands])
     d = np.zeros((*batch, a.shape[-2], b.shape[-2]), np.float32 if inst.d.bits == 16 else inst.d.dtype)
     _set_addend(inst, d[kept_axes], c)
     if d.size and a.shape[-1]:
-        pairs = np.empty((*batch, 2), np.int64)
-        for index, own in enumerate((a_batch, b_batch)):
-            pairs[..., index] = np.arange(math.prod(own)).reshape(own)
-            sides[index] = [_flattened(each, own) for each in sides[index]]
-        accumulate(rule, d.reshape(-1, *d.shape[-2:]), sides[0], sides[1], pairs, threads)
+        accumulate(rule, d, operands, threads)
         if inst.d is BF16:
             d = (d.view(np.uint32) >> 16).astype(np.uint16).view(BF16.dtype)  # ml_dtypes would change a NaN's bits
     return d.astype(inst.d.dtype, copy=False)[kept_axes]
@@ -159,7 +154,7 @@ def _side(inst: MatrixInstruction, operand: str, values: Array, scale: Array | N
                 f"{name} has shape {scale.shape}, but {inst} needs {shape}: "
                 f"({'MN'[operand == 'B']}, K/{inst.scale_block}), rounded up"
             )
-        extras = [Codes(scale_format, _padded(scale.view(np.uint8), length // inst.scale_block, one))]
+        extras = [Codes(scale_format, _padded(scale.view(np.uint8), -(-length // (4 * inst.scale_block)) * 4, one))]
     even, odd = sign_modifiers(inst, operand)
     if even or odd:
         signs = np.array([even, odd if format.bits == 16 else even], codes.dtype) << format.bits - 1
@@ -173,14 +168,9 @@ def _broadcast(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise Error(f"the batch dimensions {' and '.join(map(str, shapes))} do not broadcast together") from None
-
-
-def _flattened(codes: Codes, batch: tuple[int, ...]) -> Codes:
-    array, shape = codes.array, codes.array.shape[-2:]
-    if array.shape[:-2] != batch:
-        array = np.broadcast_to(array, (*batch, *shape))
-    return Codes(codes.format, array.reshape(-1, *shape))
+        raise Error(
+            f"the batch dimensions {' and '.join(map(str, dict.fromkeys(shapes)))} do not broadcast together"
+        ) from None
 
 
 def _set_addend(inst: MatrixInstruction, d: Array, given: Any) -> None:
