@@ -283,6 +283,7 @@ FLUSH, NOT_IEEE = {"float_denorm_mode_32": 0}, {"ieee_mode": 0}
             ("v_cvt_pk_u8_f32 v8, v0, 2, v1", [f32(300), 0x11223344], 0x11FF3344),
             ("v_cvt_pknorm_i16_f32 v8, v0, v1", [f32(-2), f32(0.25)], 0x20008001),
             ("v_cvt_pkrtz_f16_f32 v8, v0, v1", [f32(1e9), f32(1.0009)], f16(65504, 1)),
+            ("v_cvt_pkrtz_f16_f32 v8, v0, v1 clamp", [f32(3), f32(-1)], f16(1, 0)),
             ("v_cvt_f32_f16_sdwa v8, -v0 src0_sel:WORD_1", [f16(1, 3)], f32(-3)),
             ("v_cvt_pk_fp8_f32 v8, v0, v1 op_sel:[0,0,1]", [f32(1), f32(1000)], 0x80400008),
             ("v_cvt_f32_bf8_sdwa v8, v0 src0_sel:BYTE_2", [0x440000], f32(2)),
@@ -315,6 +316,7 @@ FLUSH, NOT_IEEE = {"float_denorm_mode_32": 0}, {"ieee_mode": 0}
             ("v_mov_b32 v8, 0\nv_pk_fmac_f16 v8, 0x40004000, v0", [f16(3, 5)], f16(6, 10)),
             ("v_dot2_f32_bf16 v8, v0, 2.0, v1", [0x40004040, f32(1)], f32(7)),
             ("v_dot2_f16_f16 v8.h, v0, v0, -1.0", [f16(2, 3)], f16(12) << 16 | 8),
+            ("v_dot2_f16_f16 v8.l, -v0, |v1|, 0", [f16(2, 3), f16(-1, -2)], OLD | f16(-8)),
             ("v_dot2_f16_f16 v8.l, v0, v0, -v1.h", [f16(2, 3), f16(0, 4)], OLD | f16(9)),
             ("v_cvt_f32_fp8_e64 v8, v0 byte_sel:1", [0x4000], f32(2)),
             ("v_readfirstlane_b32 s0, v0\ns_cvt_hi_f32_f16 s0, s0\ns_fmaak_f32 s0, s0, s0, 0x40400000\n"
@@ -326,6 +328,7 @@ FLUSH, NOT_IEEE = {"float_denorm_mode_32": 0}, {"ieee_mode": 0}
             ("v_pk_mul_bf16 v8, v0, 4.0 op_sel_hi:[1,0]", [0x40003F80], 0x41004080),
             ("v_pk_fma_bf16 v8, v0, v0, v1", [0x3F81, 0xBF80], 0x3C80),
             ("v_fma_mix_f32_bf16 v8, v0, v1, 1.0 op_sel:[1,0,0] op_sel_hi:[1,0,0]", [0x40400000, f32(2)], f32(7)),
+            ("v_cvt_pk_bf16_f32 v8, v0, v1 clamp mul:2", [f32(0.25), f32(3)], 0x3F803F00),
             ("v_cvt_pk_f16_fp8 v8, v0.h", [0x40380000], f16(1, 2)),
         ]),
     ],

@@ -6,6 +6,7 @@ from lanewise import formats
 from lanewise.arithmetic.conversion import narrow, widen
 from lanewise.emulator.alu.integers import pack
 from lanewise.emulator.alu.operation import Op, operation, operations
+from lanewise.emulator.mode import Rounding
 from lanewise.emulator.numbers import NUMBERS, Number
 from lanewise.llvm import Value, clip, f32, f64, i32, intrinsic, maximum, select
 
@@ -84,20 +85,23 @@ _define_short(NUMBERS["u16"])
 _define_short(NUMBERS["i16"])
 
 
-def _half_pair(op: Op, halves: list[Value]) -> Value:
-    return pack([NUMBERS["f16"].flush(half) for half in halves] if op.mode.flushes_results(16) else halves, 16)
+def _half_pair(name: str, rounding: Rounding | None, op: Op, *pair: Value) -> Value:
+    """With no `rounding` of its own, it follows MODE. bf16 keeps its subnormals."""
+    number, halves = NUMBERS[name], []
+    assert number.format
+    for value in pair:
+        value, flushes = op.modified(value, name == "f16" and op.mode.flushes_results(16))
+        half = narrow(value, number.format, rounding=rounding or op.mode.rounding(16), saturate=op.mode.saturates)
+        halves.append(number.flush(half) if flushes else half)
+    return pack(halves, 16)
 
 
 operations(
     "u32 = f32 f32",
     {
-        "v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32 s_cvt_pk_rtz_f16_f32": lambda op, *pair: _half_pair(
-            op, [narrow(a, formats.F16, rounding="zero") for a in pair]
-        ),
-        "v_cvt_pk_f16_f32": lambda op, *pair: _half_pair(op, [NUMBERS["f16"].encode(a, op.mode) for a in pair]),
-        "v_cvt_pk_bf16_f32": lambda op, *pair: pack(
-            [narrow(a, formats.BF16, saturate=op.mode.saturates) for a in pair], 16
-        ),
+        "v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32 s_cvt_pk_rtz_f16_f32": partial(_half_pair, "f16", "zero"),
+        "v_cvt_pk_f16_f32": partial(_half_pair, "f16", None),
+        "v_cvt_pk_bf16_f32": partial(_half_pair, "bf16", "nearest"),
     },
 )
 operation("v_pack_b32_f16", "u32 = f16_bits f16_bits")(lambda op, low, high: low | high << 16)
@@ -114,7 +118,9 @@ def _stochastic_halves(format: formats.Format, op: Op, *sources: Value) -> Value
     op.approximate()
     *values, random = sources
     shares = [random << 16, random][-len(values) :]
-    return pack([rounded(op, a, format, share) for a, share in zip(values, shares, strict=True)], 16)
+    return pack(
+        [rounded(op, op.modified(a, False)[0], format, share) for a, share in zip(values, shares, strict=True)], 16
+    )
 
 
 for _format in (formats.F16, formats.BF16):
@@ -142,12 +148,13 @@ def _destination_byte(op: Op) -> int:
 
 def _define_byte_float(name: str) -> None:
     def widened(op: Op, bits: Value, byte: int) -> Value:
-        return widen(bits.field(8 * byte, 8), _byte_format(op, name))
+        value = widen(bits.field(8 * byte, 8), _byte_format(op, name))
+        return value if op.target.has("e5m3") else op.modified(value, op.mode.flushes_results(32))[0]
 
     def halves(op: Op, *values: Value) -> Value:
         return pack([narrow(value, formats.F16) for value in values], 16)
 
-    # These results are written as bits: CLAMP chooses a format here, and limits nothing.
+    # These results are written as bits: on gfx1250, CLAMP chooses a format and limits nothing.
     operation(f"v_cvt_f32_{name}", "u32 = u32")(lambda op, a: widened(op, a, op.field("byte_sel")))
     operation(f"v_cvt_f16_{name}", "u16 = u32")(lambda op, a: halves(op, widened(op, a, op.field("byte_sel"))))
     operation(f"v_cvt_pk_f32_{name}", "x2 = u16")(lambda op, a: [widened(op, a, byte).unsigned for byte in (0, 1)])

@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 
 from lanewise.emulator.handler import Form, Handler
 from lanewise.emulator.numbers import NUMBERS, Number
-from lanewise.llvm import Value, Variable, const, if_, lane_numbers, ptr, u32
+from lanewise.llvm import Value, Variable, clip, const, if_, lane_numbers, ptr, select, u32
 
 Meaning = Callable[..., Any]
+_OUTPUT_FACTORS = (1.0, 2.0, 4.0, 0.5)
 
 
 class Place(NamedTuple):
@@ -112,6 +113,16 @@ class Op:
 
     def approximate(self) -> None:
         self.is_approximate = True
+
+    def modified(self, value: Value, flushes: bool) -> tuple[Value, bool]:
+        """A float result after OMOD and CLAMP, and whether a subnormal one is now to be flushed."""
+        # Before gfx12, OMOD is ignored in IEEE mode and where subnormal results are kept.
+        if self.field("omod") and (self.target.major >= 12 or (flushes and not self.mode.ieee)):
+            value, flushes = value * _OUTPUT_FACTORS[self.field("omod")] + 0.0, True
+        if self.field("clamp"):
+            clamped = clip(value, 0.0, 1.0)
+            value = clamped if self.mode.clamps_nan else select(value.is_nan, value, clamped)
+        return value, flushes
 
     def unless(self, rare: Value, usual: Value, general: Callable[[], Value]) -> Value:
         """`usual`, but for a chunk in which any lane is `rare`: that takes the time to work out `general()`."""

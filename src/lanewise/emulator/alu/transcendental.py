@@ -132,4 +132,5 @@ def segment_of_two_over_pi(op: Op, x: Value, segment: Value) -> Value:
     shift = (maximum(exponent - 1077, 0) + (segment & 31) * 53).splat(op.lanes)
     table = constant_table(_two_over_pi_windows())
     bits = concatenate([(table + shift[lane] * 8).load(u64) for lane in range(op.lanes)])
-    return scale(op, bits.signed.to(f64), select(exponent >= 1968, const(i32, 128 - 53), -53) - shift)
+    result: Value = scale(op, bits.signed.to(f64), select(exponent >= 1968, const(i32, 128 - 53), -53) - shift)
+    return result
