@@ -59,9 +59,9 @@ def first_call_time(function: str, path: Path, target: str) -> float:
 
 
 def unrolled_kernels(folder: Path) -> list[Path]:
-    """Kernels of about 3,000, 30,000 and 90,000 instructions."""
+    """Kernels of about 3,000, 10,000 and 30,000 instructions."""
     paths = []
-    for steps in (210, 2100, 6300):
+    for steps in (220, 730, 2200):
         paths.append(folder / f"unrolled_{steps}.co")
         output_of(
             "clang-22", "-x", "hip", "--offload-arch=gfx942", "--cuda-device-only", "-nogpuinc", "-nogpulib", "-O1",

@@ -132,7 +132,7 @@ def test_spelling_and_layout_do_not_change_the_bytes(retyped, tmp_path):
     [
         "s_mov_b32 s0, 1 + 2 * 3 << 2 | 1\ns_mov_b32 s0, -7 / 2 + -7 % 2\ns_mov_b32 s0, (3 > 2) & ~0b101 ^ 017",
         "n = 4\nv_mov_b32 v[n + 1], n\n.set n, n * 100\nv_mov_b32 v[n - 399], n\nds_read_b32 v0, v1 offset:n",
-        "s_mov_b32 s0, later\n.set later, max(3, alignto(5, 4))",
+        "s_mov_b32 s0, max(3, alignto(5, 4))",
         "1: s_nop 0\ns_branch 1b\ns_branch 1f\n1: s_branch .\ns_branch 1b",
         "a: s_getpc_b64 s[0:1]\nb: s_add_u32 s0, s0, (a-b)&4294967295\ns_addc_u32 s1, s1, (a-b)>>32",
         's_nop 1\n.p2align 4\n.long 1, -1\n.byte 1, 2\n.asciz "a;\\n\\x41\\101"',
@@ -150,6 +150,10 @@ def test_expressions_labels_and_data_agree_with_llvm(text, tmp_path):
 @pytest.mark.parametrize("op_sel", ["", "op_sel:[0,1,0,1]", "op_sel:[0,1,1,1]"])
 def test_an_accumulator_in_a_high_half(op_sel):
     assert lw.assemble(f"v_fmac_f16_e64 v111.h, v20.l, v53.h {op_sel}", "gfx1100").hex() == "6f5036d5146b0200"
+
+
+def test_a_value_that_is_set_later_is_a_literal():
+    assert lw.assemble("s_mov_b32 s0, later\n.set later, 8", "gfx942") == lw.assemble("s_mov_b32 s0, lit(8)", "gfx942")
 
 
 def test_a_double_that_loses_bits_is_reported():

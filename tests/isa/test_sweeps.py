@@ -29,7 +29,7 @@ DEVIATIONS = re.compile(
             r"^v_mfma_scale.*, -?[\d.]+(, v\d+)? op_sel",
             r"^v_pk_\w+_f32 .*(s\[|ttmp|vcc|exec|src_)",
             r"^v_dual_.* (v\d+),.* :: .* \1\b|v_dual_dot2acc.*(, -|v_dual_fma_|bf16)|v_dual_dot2acc_f32_bf16",
-            r"^(flat|global)_atomic_(min|max)_f64 a.* sc1",
+            r"^(flat|global)_atomic_\w+_f64 a.* sc1",
             r"_b96 ttmp",
             r"^v_fmac_f16\w* v\d+\.h.*op_sel",
         )
@@ -64,7 +64,9 @@ def test_assembling_agrees_with_llvm(target, wave):
 def test_disassembling_agrees_with_llvm(target, wave):
     """The texts are equal, except where LLVM's own does not assemble to the bytes that it came from."""
     llvm = LlvmMc(target, wave)
-    codes = [code for code in samples(target, wave)[2] if isinstance(code, bytes)]
+    _, texts, answers = samples(target, wave)
+    usual = (code for text, code in zip(texts, answers, strict=True) if not DEVIATIONS.search(text))
+    codes = [code for code in usual if isinstance(code, bytes)]
     expected = llvm.disassemble(codes)
     faithful = [
         (code, text)

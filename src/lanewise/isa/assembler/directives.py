@@ -24,9 +24,7 @@ _FLAG_BITS = {"a": elf.ALLOC, "w": elf.WRITE, "x": elf.EXECUTE}
 _SYMBOL_KINDS = {"function": SymbolKind.FUNC, "object": SymbolKind.OBJECT, "notype": SymbolKind.NOTYPE}
 _MACROS = re.compile(r"\.(macro|endm|endmacro|exitm|purgem|altmacro|rept|irpc?|endr|if\w*|else\w*|endif|include)$")
 # These describe the source for a debugger or a linker, and change nothing that is loaded.
-_IGNORED = re.compile(
-    r"\.(file|loc|loc_label|ident|addrsig|addrsig_sym|cfi_\w+|amdgpu_(resource|info)\w*|end_amdgpu_info)$"
-)
+_IGNORED = re.compile(r"\.(file|loc|loc_label|ident|addrsig|addrsig_sym|cfi_\w+)$")
 _INTEGER_SIZES = {
     ".byte": 1, ".short": 2, ".2byte": 2, ".hword": 2, ".long": 4, ".int": 4, ".4byte": 4, ".quad": 8, ".8byte": 8,
 }  # fmt: skip
