@@ -156,6 +156,11 @@ def test_a_value_that_is_set_later_is_a_literal():
     assert lw.assemble("s_mov_b32 s0, later\n.set later, 8", "gfx942") == lw.assemble("s_mov_b32 s0, lit(8)", "gfx942")
 
 
+def test_a_buffer_address_needs_its_mode():
+    assert "needs offen, idxen or both" in error_of("buffer_load_dword v1, v2, s[4:7], 0").reason
+    assert "is one VGPR" in error_of("buffer_load_dword v1, v[2:3], s[4:7], 0 offen").reason
+
+
 def test_a_double_that_loses_bits_is_reported():
     with pytest.warns(UserWarning, match="low half is dropped"):
         assert lw.assemble("v_ceil_f64 v[0:1], 0.1", "gfx942")[4:] == (0x3FB99999).to_bytes(4, "little")

@@ -113,6 +113,7 @@ class _Encoder:
                 self.progress += index
                 raise self.mismatch(argument.position, f"expected {synopsis(self.form)}")
         self.put_settings()
+        self.check_address_mode()
         for index, (item, argument) in enumerate(zip(self.form.syntax, arguments, strict=True)):
             self.progress = _OPERANDS + 2 * index
             if isinstance(item, Slot):
@@ -219,10 +220,17 @@ class _Encoder:
         if kind != "ATOMIC" and is_bypass != hint.spelling.endswith("BYPASS"):
             raise MismatchError(_VALUES, hint.position, "this hint is called BYPASS in SCOPE_SYS, and only there")
 
+    def check_address_mode(self) -> None:
+        needed = [name for name in ("idxen", "offen") if name in self.modifiers]
+        if not all(name in self.statement.settings for name in needed):
+            is_bare = not any(name in self.statement.settings for name in needed)
+            reason = "an address in VGPRs needs offen, idxen or both"
+            raise MismatchError(_OPERANDS - 1 if is_bare else _FAMILY, self.statement.end, reason)
+
     def check_required_modifiers(self) -> None:
         for name, modifier in self.modifiers.items():
             if name not in self.statement.settings and modifier.field.read(self.form.match):
-                self.progress = _MODE if name in ("offen", "idxen", "lds", "tfe", "fi") else _VALUES
+                self.progress = _MODE if name in ("lds", "tfe", "fi") else _VALUES
                 spoken = "th:TH_ATOMIC_RETURN" if name == "th" else name
                 raise self.mismatch(self.statement.end, f"with these operands, {self.form.name} needs {spoken}")
 
