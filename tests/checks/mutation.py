@@ -17,23 +17,23 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import lanewise as lw
+from lanewise import codeobject
 from lanewise.emulator.arrays import is_array, span_of
 from lanewise.emulator.device import Kernel
 from lanewise.emulator.observer import added_observers
-from lanewise.isa.ordering.analysis import flow_of
+from lanewise.isa.ordering.analysis import distinct_findings, flow_of
 from lanewise.isa.printer import format_instruction
 from tests.checks.late import Late
 from tests.emulator import hip_kernels
 
 TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250")
 TRITON = ("softmax", "layer_norm", "scan", "matmul_f16_global", "attention_causal_bf16", "descriptor_matmul")
-CLANG = ("transpose", "block_sum", "private_sort", "calls", "flat_pointers", "cross_lane", "divide", "roots")
+CLANG = ("transpose", "block_sum", "saxpy", "collatz", "flat_pointers", "cross_lane", "divide", "roots")
 MEMORY = r"(s_load|buffer_|global_|flat_|scratch_)\S*"
 # Why a no-op or a wait may be spare, by a pattern for "previous instruction | it | next instruction".
 SPARE = {
     "only for replay after a page fault": rf"{MEMORY}.* \| s_nop 0 \| {MEMORY}|.* \| s_wait_xcnt",
-    "shipped kernels show that hardware sees to it": r"s_\w+ m0.* \| s_nop 0 \| .*lds"
-    r"|.* \| s_nop \d \| v_(cndmask|addc|subb|subbrev)",
+    "the fixed prologue of gfx1250": r".*\| v_nop \| global_prefetch|global_prefetch.* \| v_nop",
     "LLVM takes op_sel_hi for a result in the high half": r"v_(pk_|fma_mix_f32|dot\d_).* \| s_nop 0 \| v_",
 }
 
@@ -100,7 +100,7 @@ class Launch:
         text = next(segment for segment in self.code.segments if segment.executable)
         self.offset = self.code.data.index(self.code.image(0)[text.address :][: text.size]) - text.address
         assert self.run({}, "all") is None
-        self.expected = self.memory()
+        self.expected, self.usual_warnings = self.memory(), self.warnings({})
         assert not self.is_wrong({}), "the late machine must run the kernel itself correctly"
 
     def memory(self):
@@ -110,16 +110,24 @@ class Launch:
         for span, contents in zip(self.spans, self.initial, strict=True):
             ctypes.memmove(span.start, contents, len(contents))
 
-    def run(self, patches, check):
-        """The kind of fault, if any."""
+    def patched(self, patches):
         data = bytearray(self.code.data)
         for pc, replacement in patches.items():
             data[self.offset + pc : self.offset + pc + len(replacement)] = replacement
+        return bytes(data)
+
+    def warnings(self, patches):
+        code = codeobject.read(self.patched(patches))
+        flow = flow_of(code, bytes(code.image(0)), self.info.start, self.info.descriptor.wave_size)
+        return sum(finding.is_advice for finding in distinct_findings(flow, lambda finding: finding.is_advice))
+
+    def run(self, patches, check):
+        """The kind of fault, if any."""
         self.restore()
         device = lw.Device(self.code.target, threads=1, check=check, max_instructions=3_000_000)
         try:
             with warnings.catch_warnings(action="ignore"):
-                self.start(device.load(bytes(data))[self.info.name])
+                self.start(device.load(self.patched(patches))[self.info.name])
         except lw.KernelError as error:
             return error.kind
         return None
@@ -132,9 +140,9 @@ class Launch:
             added_observers.reset(token)
 
     def judge(self, mutant, confirm):
-        if mutant.kind == "no-op" and self.run(mutant.patches, ["hazard"]):
+        if mutant.kind in ("no-op", "s_wait_alu") and self.run(mutant.patches, "default"):
             return Outcome(mutant, "caught")
-        if mutant.kind != "no-op" and (
+        if mutant.kind in ("wait", "barrier") and (
             self.run(mutant.patches, "default") or self.run(mutant.patches, ["wait", "race"])
         ):
             return Outcome(mutant, "caught", self.is_wrong(mutant.patches) if confirm else None)
@@ -143,6 +151,8 @@ class Launch:
                 return Outcome(mutant, reason)
         if mutant.kind in ("wait", "barrier"):
             return Outcome(mutant, "missed" if self.is_wrong(mutant.patches) else "right on the late machine")
+        if self.warnings(mutant.patches) > self.usual_warnings:
+            return Outcome(mutant, "a warning from lanewise check")
         reached = self.run({mutant.place: lw.assemble("s_trap 2", self.code.target)}, "none")
         return Outcome(mutant, "missed" if reached else "never runs")
 
@@ -180,7 +190,9 @@ def main(targets):
     for target in targets:
         counts = Counter()
         for name in CLANG + TRITON[: None if target == "gfx1250" else -1]:
-            for mutant, verdict, confirmed in outcomes(target, name, confirm=lambda: chance.random() < 0.1):
+            found = outcomes(target, name, confirm=lambda: chance.random() < 0.1)
+            print(f"{target} {name}: {len(found)} mutants", flush=True)
+            for mutant, verdict, confirmed in found:
                 counts[mutant.kind, verdict] += 1
                 if confirmed is not None:
                     counts[mutant.kind, f"of a tenth of those caught, wrong on the late machine: {confirmed}"] += 1

@@ -242,6 +242,19 @@ def test_transcendentals_and_permlane_after_gfx9(target):
     assert any(theirs for _, theirs, _ in results)
 
 
+def test_what_llvm_22_overlooks_is_advice():
+    target = find_target("gfx1250")
+    firsts = [list(wmma(target))[1], f"$vgpr0 = V_EXP_F32_e32 $vgpr32, {MODE}"]
+    uses = [f"{v(written)} = V_EXP_F32_e32 {v(read)}, {MODE}" for written, read in ((120, 0), (0, 120), (32, 120))]
+    uses += [
+        f"{v(written)}, $vgpr121 = V_DUAL_MOV_B32_e32_X_MOV_B32_e32_gfx1250 {v(read)}, $vgpr123, {EXEC}"
+        for written, read in ((120, 0), (0, 120), (32, 120))
+    ]
+    findings = [possible_findings(flow_of(target, lines)) for lines in padded(target, list(product(firsts, uses)))]
+    assert all(finding.is_advice for each in findings for finding in each)
+    assert sum(map(bool, findings)) == 6
+
+
 def test_a_route_that_llvm_overlooks_is_only_a_warning_in_compiled_code():
     target = find_target("gfx942")
     first = mfma(lw.instruction(target, "v_mfma_f32_32x32x8_f16"), "v", 0)

@@ -8,7 +8,7 @@ from tests.checks.assembly import run, spelled, twins, without_mending
 from tests.checks.twins import fault, labels_in, load
 
 LOAD, OTHER_LOAD = "global_load_dword v2, v1, s[8:9]", "global_load_dword v3, v1, s[8:9]"
-USE = "v_mov_b32 v4, v2"
+USE, RETURN = "v_mov_b32 v4, v2", "s_setpc_b64 s[12:13]"
 FAMILIES = ("gfx942", "gfx1100", "gfx1201")
 # The lines of a faulty kernel, and what its report says.
 REGISTERS = {
@@ -30,11 +30,11 @@ REGISTERS = {
         "reads v2",
     ),
     "into_a_call": (
-        [LOAD, "s_call_b64 s[12:13], callee", "s_endpgm", "callee:", "WAIT_LOAD(0) ; mend", USE, "s_setpc_b64 s[12:13]"],
+        [LOAD, "s_call_b64 s[12:13], callee", "s_endpgm", "callee:", "WAIT_LOAD(0) ; mend", USE, RETURN],
         "reads v2",
     ),
     "out_of_a_call": (
-        ["s_call_b64 s[12:13], callee", USE, "s_endpgm", "callee:", LOAD, "WAIT_LOAD(0) ; mend", "s_setpc_b64 s[12:13]"],
+        ["s_call_b64 s[12:13], callee", USE, "s_endpgm", "callee:", LOAD, "WAIT_LOAD(0) ; mend", RETURN],
         "reads v2",
     ),
 }  # fmt: skip

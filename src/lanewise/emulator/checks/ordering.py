@@ -110,7 +110,8 @@ class Paths:
             through.append(frozenset(leaving))
             jumping.append(frozenset(tracker.jump(leaving, (pc, effects))))
         findings.sort(key=lambda finding: (-finding.severity, finding.first))
-        added = [self._alarm(finding, effects) for finding in findings if (finding.first, pc) in self._faults]
+        faults = [finding for finding in findings if (finding.first, pc) in self._faults and not finding.is_advice]
+        added = [self._alarm(finding, effects) for finding in faults]
         added += [note for queue in Queue for note in self._note(pc, queue, instruction)]
         following = context._replace(path=tuple(through) * any(through))
         if not effects.traits & Trait.SALU:  # its only jump is to itself, to try again more carefully

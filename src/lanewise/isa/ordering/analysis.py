@@ -94,7 +94,10 @@ def distinct_findings(flow: Flow, excuse: Callable[[Finding], bool]) -> list[Fin
     queues = Counter(load[:2] for load in loads)
     distinct: dict[Hashable, Finding] = {}
     covered = set()
+    binding = {finding[:3] for finding in findings if not finding.is_advice}
     for finding in sorted(findings, key=lambda finding: (finding.second, -finding.severity)):
+        if finding.is_advice and finding[:3] in binding:
+            continue
         if finding.queue is not None and is_flat(flow.effects[finding.first]) and queues[finding[1:3]] < 2:
             continue
         sort = finding.kind, finding.queue, excuse(finding)

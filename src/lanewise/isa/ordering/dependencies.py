@@ -58,7 +58,7 @@ class Dependencies:
                 for first, number, registers in waiting[other]:
                     if registers & touched and (age := issued[other] - number) < _MOST[other]:
                         findings.append(self._finding(first, pc, other, age, registers & touched))
-                issued[own] += 1
+                issued[own] += 1 + effects.instruction.name.startswith("v_wmma_scale")  # its prefix counts too
                 if opens and traits & Trait.EXPERT:
                     waiting[own].append((pc, issued[own], (sources if own else writes) & VECTORS))
                     if len(waiting[own]) > 2 * _MOST[own]:

@@ -58,13 +58,13 @@ class Hazards:
     def _part(self, effects: Effects) -> _Part:
         return self._parts.get(effects.instruction.form) or self._parts.add(effects)
 
-    def _widened(self, gap: Gap, steps: Sequence[Step]) -> Gap:
+    def _widened(self, gap: Gap, written: int, steps: Sequence[Step]) -> Gap:
         states, transcendentals, works, drains, f64_product, products = gap
         for _, effects in steps:
             name, traits = effects.instruction.name, effects.traits
             states += wait_states(effects, self._target)
             if traits & Trait.MATRIX:
-                products |= effects.writes
+                products |= effects.writes & written
             if self._target.major == 9:
                 f64_product |= name.startswith("v_mfma_f64")
                 continue
@@ -91,7 +91,7 @@ class Hazards:
                 if not shared:
                     continue
             if between:
-                gap, between = self._widened(gap, between), ()
+                gap, between = self._widened(gap, first.writes, between), ()
             if gap.products and first.traits & Trait.MATRIX and shared & first.writes and rule.second.registers:
                 # Matrix instructions finish in order, so only the last that wrote an operand matters.
                 whole = rule.second.registers(second) if second.traits & ~Trait.EXPERT != Trait.VALU else shared
@@ -148,7 +148,7 @@ class Hazards:
                 windows.append((clock + reach, opened, writes, sources, pc, clock, _ADJACENT, index + 1))
             elif not (windows or opens):
                 break
-        return [(window[4], self._widened(window[6], steps[window[7] :])) for window in windows]
+        return [(pc, self._widened(gap, written, steps[since:])) for _, _, written, _, pc, _, gap, since in windows]
 
     def jump(self, carried: list[Window], step: Step) -> list[Window]:
         """What is open at the destination of a jump.

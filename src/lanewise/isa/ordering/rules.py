@@ -42,7 +42,7 @@ class Gap(NamedTuple):
     works: bool = False  # it has a vector ALU instruction other than v_nop
     drains: bool = False  # it has an instruction that waits for all vector ALU results
     f64_product: bool = False
-    products: int = 0  # the registers that matrix instructions write
+    products: int = 0  # those of the first one's results that matrix instructions write again
 
 
 class Rule(NamedTuple):
@@ -53,7 +53,7 @@ class Rule(NamedTuple):
     exactly: Callable[[Effects, Effects, Gap], int] | None = None  # where that depends on the instructions
     remedy: str = ""  # if it is not a no-op
     tuned: int | None = None  # the least time that the kernels of ROCm/aiter leave, if they fall short
-    is_advice: bool = False  # a large share of those kernels leave no time, so hardware must look after it
+    is_advice: bool = False  # a compiler or a large share of those kernels leave no time at all
 
 
 def wait_states(effects: Effects, target: Target) -> int:
@@ -371,26 +371,38 @@ def _coexecuting(first: Effects, second: Effects, gap: Gap) -> int:
 
 
 _XDL_WRITES = _MATRIX_WRITES._replace(names=_XDL_WMMA)
+_XDL_READS = Side(
+    Trait.MATRIX, lambda effects: _operands("src0", "src1", "src2" * _is_sparse(effects))(effects), _XDL_WMMA
+)
+_VALU_READS = Side(Trait.VALU, _sources)
+_BESIDE_WMMA = [
+    Rule("a VALU read of a WMMA's result", _XDL_WRITES, _VALU_READS, 8, _coexecuting, tuned=3),
+    Rule("overwriting a WMMA's result", _XDL_WRITES, _VALU_WRITES_VGPR, 8, _coexecuting, tuned=3),
+    Rule("overwriting a WMMA's A, B or index", _XDL_READS, _VALU_WRITES_VGPR, 8, _coexecuting, tuned=1),
+]
+_BESIDE_TRANSCENDENTAL = [
+    Rule("a VALU read of a transcendental result", _TRANSCENDENTAL_WRITES, _ORDINARY_VALU_READS, 1, tuned=0),
+    Rule(
+        "overwriting a transcendental instruction's source", Side(Trait.TRANSCENDENTAL, _sources),
+        _VALU_WRITES_VGPR._replace(traits=_ALU, without=Trait.TRANSCENDENTAL), 1, tuned=0,
+    ),
+]  # fmt: skip
+
+
+def _as_llvm_22_keeps(rule: Rule) -> list[Rule]:
+    """It overlooks transcendentals beside a WMMA, and what a dual instruction writes. For those the rule is advice."""
+    second = rule.second._replace(without=Trait.TRANSCENDENTAL)
+    if second.registers is not _sources:
+        second = second._replace(names="(?!v_dual)")
+    return [rule._replace(second=second), rule._replace(is_advice=True)]
+
+
 _CDNA5 = [
     *_RDNA,
     Rule(_WMMA_FACTOR, _XDL_WRITES, Side(Trait.MATRIX, _operands("src0", "src1"), _XDL_WMMA), 9, _coexecuting),
     Rule(_WMMA_FACTOR, _XDL_WRITES, Side(Trait.MATRIX, _operands("src2"), "v_swmmac"), 9, _coexecuting),
-    Rule(
-        "a VALU use of a WMMA's result",
-        _XDL_WRITES, Side(Trait.VALU, lambda effects: effects.sources | effects.writes), 8, _coexecuting, tuned=3,
-    ),
-    Rule(
-        "overwriting a WMMA's A, B or index",
-        Side(Trait.MATRIX, lambda effects: _operands("src0", "src1", "src2" * _is_sparse(effects))(effects), _XDL_WMMA),
-        _VALU_WRITES_VGPR, 8, _coexecuting, tuned=1,
-    ),
-    Rule("a VALU read of a transcendental result", _TRANSCENDENTAL_WRITES, _ORDINARY_VALU_READS, 1, tuned=0),
-    Rule(
-        "overwriting a transcendental instruction's source",
-        Side(Trait.TRANSCENDENTAL, _sources),
-        Side(_ALU, _written(VECTORS), "(?!v_dual)", Trait.TRANSCENDENTAL), 1, tuned=0,  # LLVM 22 overlooks VOPD
-    ),
-]  # fmt: skip
+    *(each for rule in _BESIDE_WMMA + _BESIDE_TRANSCENDENTAL for each in _as_llvm_22_keeps(rule)),
+]
 
 
 @cache

@@ -1,0 +1,26 @@
+"""A seeded sample of the mutation test. `python -m tests.checks.mutation` runs all of it."""
+
+import random
+
+import pytest
+
+from tests.checks.mutation import TARGETS, outcomes
+
+SAMPLE = 8
+
+
+@pytest.mark.parametrize("name", ["block_sum", "flat_pointers", "matmul_f16_global"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_unsafe_mutant_survives(target, name):
+    def choose(mutants):
+        judged = [mutant for mutant in mutants if mutant.kind != "s_wait_alu"]
+        return random.Random(f"{target} {name}").sample(judged, min(SAMPLE, len(judged)))
+
+    found = outcomes(target, name, choose, confirm=lambda: False)
+    assert [outcome.mutant for outcome in found if outcome.verdict == "missed"] == []
+    assert any(outcome.verdict == "caught" for outcome in found)
+
+
+def test_what_is_caught_is_wrong_on_the_late_machine():
+    found = outcomes("gfx942", "block_sum")
+    assert {outcome.confirmed for outcome in found if outcome.verdict == "caught"} == {True}
