@@ -138,6 +138,18 @@ def test_expert_scheduling(first, counter, second):
     assert counter in twins("wait", "gfx1250", expert + body)
 
 
+def test_a_scaled_wmma_counts_as_two_results():
+    body = """
+        s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 0, 2), 2
+        v_mov_b32 v2, 0
+        v_wmma_scale_f32_16x16x128_f8f6f4 v[24:31], v[8:23], v[8:23], 0, v3, v3
+        s_wait_alu depctr_va_vdst(3)
+        s_wait_alu depctr_va_vdst(2) ; mend
+        ds_store_b32 v1, v2
+    """
+    assert "depctr_va_vdst(2)" in twins("wait", "gfx1250", body)
+
+
 def test_the_check_can_be_turned_off():
     for check in ("none", ["hazard"]):
         run("gfx942", f"{LOAD}\n{USE}", check=check)

@@ -328,6 +328,7 @@ FLUSH, NOT_IEEE = {"float_denorm_mode_32": 0}, {"ieee_mode": 0}
             ("v_pk_mul_bf16 v8, v0, 4.0 op_sel_hi:[1,0]", [0x40003F80], 0x41004080),
             ("v_pk_fma_bf16 v8, v0, v0, v1", [0x3F81, 0xBF80], 0x3C80),
             ("v_fma_mix_f32_bf16 v8, v0, v1, 1.0 op_sel:[1,0,0] op_sel_hi:[1,0,0]", [0x40400000, f32(2)], f32(7)),
+            ("v_fma_mix_f32_bf16 v8, v0, 2.0, v1 op_sel:[0,1,0] op_sel_hi:[1,1,0]", [0x4040, f32(1)], f32(7)),
             ("v_cvt_pk_bf16_f32 v8, v0, v1 clamp mul:2", [f32(0.25), f32(3)], 0x3F803F00),
             ("v_cvt_pk_f16_fp8 v8, v0.h", [0x40380000], f16(1, 2)),
         ]),

@@ -95,7 +95,7 @@ class _Expansion:
     def repeats_constant(self, place: Place) -> bool:
         """Whether an inline float fills both halves of a packed source. LLVM 22 expects a bf16 one in the low half,
         and later versions in the high half, which they then select twice."""
-        if not self.operation.packed or place.number.name not in ("f16", "bf16"):
+        if not (self.operation.packed or self.operation.mix) or place.number.name not in ("f16", "bf16"):
             return False
         if self.h.encoding != "VOP3P":
             return self.h.target.major > 9
