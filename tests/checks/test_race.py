@@ -107,8 +107,9 @@ TWINS(cleared_late) {
 
 TWINS(leaky_lock) {
     if (TID == 0) {
-        int free;
-        do free = 0; while (!__hip_atomic_compare_exchange_strong(data + 2000, &free, 1, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED, AGENT));
+        int free, *lock = data + 2000;
+        do free = 0;
+        while (!__hip_atomic_compare_exchange_strong(lock, &free, 1, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED, AGENT));
     }
     SYNC();
     out[TID] += 1;  // both
@@ -140,6 +141,18 @@ SOUND(chain) {
     out[GID] = BID ? out[127 - TID] + 1 : n;
     SYNC();
     if (TID == 0) __hip_atomic_store(data + 2000, BID + 1, __ATOMIC_RELEASE, AGENT);
+}
+
+TWINS(relaxed_flag) {
+    if (GID == 128) {
+        data[5] = n;  // fill
+        __hip_atomic_store(data + 2000, 1, MENDED ? __ATOMIC_RELEASE : __ATOMIC_RELAXED, AGENT);
+    }
+    if (GID == 0) {
+        while (!__hip_atomic_load(data + 2000, MENDED ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED, AGENT));
+        asm volatile("" ::: "memory");
+        out[0] = data[5];  // use
+    }
 }
 
 SOUND(flag_in_lds) {
@@ -186,6 +199,7 @@ RACES = {
     "stencil_in_place": "no release and acquire",
     "lost_update": "no release and acquire",
     "cleared_late": "no release and acquire",
+    "relaxed_flag": "no release and acquire",
     "leaky_lock": "no release and acquire",
     "last_workgroup_sums": "no release and acquire",
 }
@@ -204,8 +218,6 @@ def launch(module, name, groups=GROUPS):
 @pytest.mark.parametrize("name", RACES)
 @pytest.mark.parametrize("target", NAMES)
 def test_race_is_found_and_its_twin_passes(target, name):
-    if target == "gfx908" and "finished" in RACES[name]:
-        pytest.skip("the compiler waits before every barrier, even one in inline assembly")
     module = load(SOURCE, target)
     message = fault("race", lambda: launch(module, name))
     assert labels_in(message, SOURCE) in ({"fill", "use"}, {"both"}), message
@@ -270,6 +282,7 @@ def test_too_long_a_launch_says_that_it_was_not_all_checked(monkeypatch):
 
 
 DIRECT = r"""
+#define IN(space, pointer) (__attribute__((address_space(space))) int*)(pointer)
 TWINS(tile_from_memory) {
     __shared__ int tile[128];
     tile[TID] = 0;
@@ -277,10 +290,10 @@ TWINS(tile_from_memory) {
     int before = tile[(TID + 64) % 128];  // use
     if (MENDED) SYNC();
 #ifdef __gfx1250__
-    __builtin_amdgcn_global_load_async_to_lds_b32((__attribute__((address_space(1))) int*)(data + TID), (__attribute__((address_space(3))) int*)(tile + TID), 0, 0);  // fill
+    __builtin_amdgcn_global_load_async_to_lds_b32(IN(1, data + TID), IN(3, tile + TID), 0, 0);  // fill
     __builtin_amdgcn_s_wait_asynccnt(0);
 #else
-    __builtin_amdgcn_global_load_lds((__attribute__((address_space(1))) void*)(data + TID), (__attribute__((address_space(3))) void*)(tile + TID / 64 * 64), 4, 0, 0);  // fill
+    __builtin_amdgcn_global_load_lds(IN(1, data + TID), IN(3, tile + TID / 64 * 64), 4, 0, 0);  // fill
     __builtin_amdgcn_s_waitcnt(0);
 #endif
     SYNC();

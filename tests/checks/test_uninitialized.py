@@ -61,6 +61,14 @@ TWINS(lds_copied) {
     out[TID] = copy[TID];  // use
 }
 
+TWINS(half_a_dword) {
+    __shared__ short halves[256];
+    for (int i = 0; i <= MENDED; i++) halves[2 * TID + i] = n;
+    SYNC();
+    int both = ((int*)halves)[TID];  // read
+    out[TID] = both;  // use
+}
+
 TWINS(uncleared_counter) {
     __shared__ int count[4];
     if (MENDED && TID < 4) count[TID] = 0;
@@ -100,7 +108,10 @@ SOUND(masked_away) {
 
 SOUND(selected_away) { GARBAGE; float scaled = OPAQUE(garbage * 0.5f); out[TID] = data[TID] >= 0 ? 1 : OPAQUE(scaled); }
 
-SOUND(settled_by_written_bits) { GARBAGE; if (OPAQUE(garbage << 16 | 1) != 0 && OPAQUE(garbage & 0xFFFF) < 0x10000) out[TID] = 1; }
+SOUND(settled_by_written_bits) {
+    GARBAGE;
+    if (OPAQUE(garbage << 16 | 1) != 0 && OPAQUE(garbage & 0xFFFF) < 0x10000) out[TID] = 1;
+}
 
 SOUND(overwritten_by_bytes) {
     __shared__ char bytes[512];
@@ -142,6 +153,7 @@ USES = {
     "lds_times_zero": "to global memory",
     "lds_across_lanes": "to global memory",
     "lds_copied": "to global memory",
+    "half_a_dword": "to global memory",
     "uncleared_counter": "to global memory",
     "scratch_to_store": "to global memory",
     "vector_register": "to global memory",
@@ -233,7 +245,8 @@ TWINS(transposed) {
     __shared__ Four tile[64];
     if (MENDED || TID != 5) tile[TID] = 1;
     SYNC();
-    Four column = __builtin_amdgcn_ds_read_tr16_b64_v4i16((__attribute__((address_space(3))) Four*)(tile + TID));  // read
+    auto row = (__attribute__((address_space(3))) Four*)(tile + TID);
+    Four column = __builtin_amdgcn_ds_read_tr16_b64_v4i16(row);  // read
     out[TID] = column[0] + column[1] + column[2] + column[3];  // use
 }
 """

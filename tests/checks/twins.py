@@ -8,11 +8,13 @@ import lanewise as lw
 from tests.emulator.support import HIP_PRELUDE, compile_hip
 
 TWINS = r"""
-#define TWINS(name, ...) \
-    template <bool MENDED> __device__ __attribute__((always_inline)) inline void name##_body(int* data, int* out, int n); \
+#define BODY(name) \
+    template <bool MENDED> __device__ __attribute__((always_inline)) void name##_body(int* data, int* out, int n)
+#define TWINS(name) \
+    BODY(name); \
     KERNEL name(int* data, int* out, int n) { name##_body<false>(data, out, n); } \
     KERNEL name##_mended(int* data, int* out, int n) { name##_body<true>(data, out, n); } \
-    template <bool MENDED> __device__ __attribute__((always_inline)) inline void name##_body(int* data, int* out, int n)
+    BODY(name)
 #define SOUND(name) KERNEL name(int* data, int* out, int n)
 """
 

@@ -21,7 +21,8 @@ from lanewise.matrix import MatrixInstruction
 
 _NUMBERED = re.compile(r"(v|a|s|ttmp)(?:(\d{1,4})|\[(\d{1,4})(?::(\d{1,4}))?\])")
 _ROLES = {
-    "A": "src0", "B": "src1", "C": "src2", "D": "vdst", "index": "src2", "scale_a": "scale_src0", "scale_b": "scale_src1",
+    "A": "src0", "B": "src1", "C": "src2", "D": "vdst", "index": "src2",
+    "scale_a": "scale_src0", "scale_b": "scale_src1",
 }  # fmt: skip
 
 

@@ -1,8 +1,8 @@
 """How LDS serves a wave: in phases, each of which takes one cycle unless its lanes need two dwords of one bank.
 
 The phases of reads are those measured by latency on gfx942, gfx950, gfx1100 and gfx1201, and published as "Empirical
-LDS Measurements". Writes follow Composable Kernel's notes on bank conflicts. Other targets are taken to be like their
-nearest relative, and gfx1250 to have 64 banks, as Triton's AMD back end says.
+LDS Measurements". Writes and the other targets are assumed to follow the same rule. That gfx1250 has 64 banks comes
+from analysis tools written for Triton.
 """
 
 from typing import NamedTuple

@@ -244,6 +244,14 @@ def append(
     budget = Fields(Recorder, notes.recorder).shared
     with if_(heap.is_spent(budget), likely=False):
         return_(0)
+    entries = Fields(Buffer, log.entries)
+    with if_((kind & sum(CLASSES) == 0) & (entries.used != 0)):  # of a wave that spins, only the last look matters
+        last = Fields(Entry, entries.data + (entries.used - ENTRY_BYTES))
+        is_again = (last.pc == pc) & (last.wave == notes.wave) & (last.origin == origin) & (last.pattern == pattern)
+        with if_(is_again & (last.kind & ACQUIRES != 0), likely=False):
+            with if_(kind & RELEASES != 0):
+                return_(0)
+            entries.used -= ENTRY_BYTES
     start = Fields(Buffer, log.data).used
     data = heap.extend(budget, log.data, data_bytes)
     entry, clock = Fields(Entry, heap.extend(budget, log.entries, ENTRY_BYTES)), Fields(Shared, budget).address("clock")

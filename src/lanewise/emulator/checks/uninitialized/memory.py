@@ -104,11 +104,12 @@ def _escapes(
 ) -> Value:
     """Whether a store to global memory has marks, under `bits` of each register, other than a structure's padding.
 
-    Padding is whole bytes that were only copied, comes after something that was written, and is alike in all lanes.
+    Padding is whole bytes of a wide store that were only copied. It is alike in all lanes, does not come first, and
+    does not fill two dwords in a row.
     """
     mirror, vector = Fields(Notes, pointer).mirror, u32[wave_size]
-    cells, is_padding = _cell(wave, pointer, registers, wave_size), Variable(const(boolean, 1))
-    found = Variable(const(boolean, 0))
+    cells, is_padding = _cell(wave, pointer, registers, wave_size), Variable(dwords > 1)
+    found, previous = Variable(const(boolean, 0)), Variable(const(u32, 0))
     with for_range(0, dwords) as dword:
         cell, register = cells + dword * CELL_BYTES, registers + dword * vector.size
         marks.spell_out(cell, register + mirror, wave_size=wave_size)
@@ -117,6 +118,8 @@ def _escapes(
         differs = (own != first) | ((register.load(vector, 64) ^ state.POISON) & own != 0)
         is_whole = (first & 0x01010101) * 0xFF == first
         is_padding.value &= (to_mask(differs) & mask == 0) & is_whole & ((dword != 0) | (first & bits & -bits == 0))
+        is_padding.value &= first & previous.value != 0xFFFFFFFF
+        previous.value = first
         with if_((lanes != 0) & ~found.value):
             found.value = const(boolean, 1)
             marks.report(pointer, Use.STORE, marks.offset_of(wave, register), Fields(Cell, cell).origin, lanes)
