@@ -64,15 +64,15 @@ class LateWatch(Watch):
         else:
             place = memory(wave.lds, wave.lds_bytes if re.match("ds_(write|store)|.*(to_| |load_)lds", text) else 0)
         if not wave.fault_lane:
+            if text.startswith("flat_"):  # a wave sees its own stores
+                for each in queues.values():
+                    finish_early(each, lambda operation: operation[3] == "ds")
             # Operations of one kind are in order: earlier ones on the same place finish first.
-            for index, earlier in enumerate(queues[counter]):
-                if earlier and (earlier[3] == "lds" == text[:3].replace("ds_", "lds") or overlap(earlier, place)):
-                    finish(earlier)
-                    queues[counter][index] = None
+            finish_early(queues[counter], lambda operation: operation[3] == "ds" or overlap(operation, place))
             self.before = place.copy()
             return
         changed = np.flatnonzero(place != self.before)
-        queues[counter].append((place, changed, place[changed], "register" if result else "lds"))
+        queues[counter].append((place, changed, place[changed], "register" if result else text[:2]))
         place[changed] = self.before[changed]
         while len(queues[counter]) > (15 if counter == "lgkm" else 63):
             finish(queues[counter].pop(0))
@@ -80,6 +80,13 @@ class LateWatch(Watch):
 
 def overlap(operation, place):
     return operation[3] == "register" and np.may_share_memory(operation[0], place)
+
+
+def finish_early(queue, is_due):
+    for index, operation in enumerate(queue):
+        if operation and is_due(operation):
+            finish(operation)
+            queue[index] = None
 
 
 def finish(operation):

@@ -34,6 +34,7 @@ MEMORY = r"(s_load|buffer_|global_|flat_|scratch_)\S*"
 SPARE = {
     "only for replay after a page fault": rf"{MEMORY}.* \| s_nop 0 \| {MEMORY}|.* \| s_wait_xcnt",
     "the fixed prologue of gfx1250": r".*\| v_nop \| global_prefetch|global_prefetch.* \| v_nop",
+    "LLVM pads DPP after a load, and the guides only after a VALU": r"s_waitcnt.* \| s_nop 0 \| \w+_dpp",
     "LLVM takes op_sel_hi for a result in the high half": r"v_(pk_|fma_mix_f32|dot\d_).* \| s_nop 0 \| v_",
 }
 

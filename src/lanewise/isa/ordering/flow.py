@@ -8,7 +8,7 @@ from lanewise.isa.effects import PLAIN, Effects, Numbering, Trait, effects_of
 from lanewise.isa.instruction import Instruction, Kind
 from lanewise.targets import Target
 
-_ENDS = ("s_endpgm", "s_code_end", "s_rfe")
+_ENDS = ("s_endpgm", "s_code_end", "s_rfe", "s_trap")
 _CALLS = ("s_swappc_b64", "s_swap_pc_i64", "s_call_b64", "s_call_i64")
 _INDIRECT = ("s_setpc_b64", "s_set_pc_i64", "s_add_pc_i64", *_CALLS)
 _TRANSFERS = ("s_branch", "s_cbranch", *_INDIRECT, *_ENDS)
