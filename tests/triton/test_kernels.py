@@ -50,6 +50,9 @@ def test_a_gemm_equals_lw_matmul_bit_for_bit(target):
     a, b, c = kernels.operands(torch.float16, 144, 160, 208)
     code = kernels.matmul(a, b, c).asm["amdgcn"]
     (instruction,) = {word for word in code.split() if word.startswith(("v_mfma", "v_wmma"))}
+    if target == "gfx1201":  # Triton gives a lane 8 consecutive K, where the instruction has two runs of 4
+        order = torch.arange(208).reshape(-1, 2, 2, 4).transpose(1, 2).flatten()
+        a, b = a[:, order], b[order]
     expected = torch.as_tensor(lw.matmul(a, b, target=target, instruction=instruction))
     assert torch.equal(c.view(torch.int32), expected.view(torch.int32))
     assert not torch.equal(c, a.float() @ b.float())
