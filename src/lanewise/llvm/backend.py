@@ -26,7 +26,9 @@ def this_processor() -> tuple[str, str, frozenset[str]]:
 @cache
 def _machine(triple: str, cpu: str, features: str, level: int) -> binding.TargetMachine:
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, features=features, opt=level, reloc="pic", codemodel="small")
+    # A large array can lie between two pieces of loaded code, further than x86's 32-bit offsets reach.
+    reloc, model = ("static", "large") if triple.startswith("x86_64") else ("pic", "small")
+    return target.create_target_machine(cpu=cpu, features=features, opt=level, reloc=reloc, codemodel=model)
 
 
 def emit(text: str, triple: str, cpu: str, features: str, *, optimize: bool, output: Output = "object") -> bytes:
