@@ -246,5 +246,5 @@ def test_a_function_without_source_still_compiles_straight_code():
     out = np.zeros(64, np.int32)
     lw.kernel(namespace["fill"])[1, 64](out)
     assert (out == 7).all()
-    with pytest.raises(lw.Error, match="source must be in a file"):
+    with pytest.raises(lw.Error, match="in a file or notebook"):
         lw.kernel(namespace["bad"])[1, 64](out)

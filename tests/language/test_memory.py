@@ -68,6 +68,20 @@ def test_an_array_past_four_gigabytes():
     np.testing.assert_array_equal(result, source)
 
 
+@pytest.mark.parametrize("stride", [40, -40])
+def test_a_pointer_and_a_stride(stride):
+    @lw.kernel
+    def gram(flat, out, stride: kl.i32):
+        b = flat.strided((35, 16), (stride, 1), start=1400)
+        tiling = kl.Tiling(kl.instruction(a="f16"))
+        tiling.product(b.T, b, *tiling.grid(16, 16)).store(out)
+
+    flat, out = np.random.default_rng(0).integers(-3, 4, 2800).astype(np.float16), np.zeros((16, 16), np.float32)
+    gram(flat, out, stride)
+    b = flat[1400 + np.arange(35)[:, None] * stride + np.arange(16)]
+    np.testing.assert_array_equal(out, b.T @ b)
+
+
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     source, result = torch.randn(20, 30).bfloat16().T, torch.zeros(30, 20)

@@ -238,14 +238,16 @@ def compile_kernel(
     name = function.__name__ if function.__name__.isidentifier() else "kernel"
     trace, arguments = Trace(name, target, wave or target.wave_size, threads, home), _Arguments()
     with _lock, trace.building():
-        values = {name: arguments.add(name, given) for name, given in parameters.items()}
+        values = {key: arguments.add(key, given) for key, given in parameters.items()}
         bound = inspect.BoundArguments(inspect.signature(function), values)
         try:
             result = function(*bound.args, **bound.kwargs)
         except CompileError:
             raise
         except Exception as error:
-            raise error_at(place_of(error) or home, describe(error)) from error
+            # Only a function whose source cannot be found runs as plain Python, and so gets here.
+            message = f"{describe(error)} (run-time loops and branches need {name} to be a `def` in a file or notebook)"
+            raise error_at(place_of(error) or home, message) from error
         if result is not None:
             raise error_at(home, "a kernel cannot return or yield a value; store it in an array")
     trace.check_divergence()

@@ -85,6 +85,7 @@ def cursor(source: Source, type: FragmentType, origin: Origin, start: Index, sto
             y.constant - x.constant if str(x.base) == str(y.base) else None for x, y in zip(here, there, strict=True)
         ]
         for axis, size in enumerate(type.shape):
-            if moves == [size * (each == axis) for each in range(len(moves))]:
+            is_forward = as_scalar(source.strides[axis]).possible_bits >= 0
+            if is_forward and moves == [size * (each == axis) for each in range(len(moves))]:
                 return _StraightCursor(source, type, origin, start, stop, axis)
     return Cursor(source, type, origin, stop)

@@ -13,9 +13,8 @@ _LIBRARY = tuple(os.path.join(_PACKAGE, name) for name in ("language", "llvm", "
 
 def is_library(file: str) -> bool:
     """Errors and line tables skip these files, and name the user's line that led there."""
-    return file.startswith((*_LIBRARY, os.path.dirname(os.__file__) + os.sep, "<frozen", "<string>")) and (
-        file.startswith(_LIBRARY) or "-packages" not in file
-    )
+    is_standard = file.startswith((os.path.dirname(os.__file__) + os.sep, "<frozen")) and "-packages" not in file
+    return is_standard or file.startswith(_LIBRARY)
 
 
 class Place(NamedTuple):
@@ -49,11 +48,15 @@ def error_at(place: Place, message: str) -> CompileError:
 def place_of(error: BaseException) -> Place | None:
     """The innermost of the user's expressions that `error` has passed through."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if frame.lineno and not is_library(frame.filename):
+        if frame.lineno and not is_library(frame.filename) and "-packages" not in frame.filename:
             end = frame.end_colno if frame.end_lineno == frame.lineno else None
             return Place(frame.filename, frame.lineno, frame.colno or 0, end)
     return None
 
 
 def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    if isinstance(error, Error):
+        return str(error)
+    if "does not support ufuncs" in str(error):
+        return "NumPy's functions cannot take run-time values; use kl.sqrt, kl.exp and so on"
+    return f"{type(error).__name__}: {error}".replace("'Packed'", "'Scalar'")

@@ -14,6 +14,7 @@ from lanewise.language.state import Cell, Form, Leaf, Namespace, Snapshot, cell_
 from lanewise.language.trace import Region, current
 from lanewise.llvm import Value
 
+MOST_TURNS = 1 << 16  # of an unrolled loop
 _MOST_PASSES = 32
 
 
@@ -269,4 +270,7 @@ def loop(*bounds: Any) -> Any:
 
 def unrolled(*bounds: int) -> tuple[int, ...]:
     """Like `range`, and always unrolled: the index is a Python integer."""
-    return tuple(range(*bounds))
+    steps = range(*bounds)
+    if steps[MOST_TURNS:]:
+        raise Error(f"a loop can be unrolled at most {MOST_TURNS:,} times; use kl.loop")
+    return tuple(steps)

@@ -20,7 +20,6 @@ from lanewise.language.syntax import RESULT, Source
 from lanewise.language.trace import Region, current, intrinsic, is_compiling
 
 MOST_UNROLLED = 16  # a longer range is a run-time loop even if its bounds are constants
-_MOST_TURNS = 1 << 16
 _MOST_CALLS = 40
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Pass, ast.Delete, ast.Raise, ast.Import, ast.ImportFrom)
@@ -111,6 +110,8 @@ class _Call:
         match node:
             case ast.Expr(value=ast.Yield(value=item)) if self.on_yield:
                 self.on_yield(self.evaluate(item))
+            case ast.Expr(value=ast.YieldFrom()):
+                raise Error("a kernel cannot use `yield from`; write a loop that yields")
             case ast.Expr(value=value):
                 self.evaluate(value)
             case ast.If(test=condition, body=body, orelse=otherwise):
@@ -153,7 +154,7 @@ class _Call:
 
     def for_(self, node: ast.For) -> None:
         items, assigned = self.evaluate(node.iter), self.source.assigned(node)
-        if isinstance(items, range) and len(items) > MOST_UNROLLED:
+        if isinstance(items, range) and items[MOST_UNROLLED:]:
             items = flow.loop(items.start, items.stop, items.step)
         if isinstance(items, flow.Loop):
             items.run(lambda index, loop: self.turn(node, loop, index), assigned)
@@ -163,8 +164,8 @@ class _Call:
                 self.consume(items, lambda item: self.turn(node, loop, item), assigned)
                 return
             for count, item in enumerate(items):
-                if count > _MOST_TURNS:
-                    raise Error(f"this loop is unrolled more than {_MOST_TURNS:,} times; use kl.loop")
+                if count > flow.MOST_TURNS:
+                    raise Error(f"this loop is unrolled more than {flow.MOST_TURNS:,} times; use kl.loop")
                 self.turn(node, loop, item)
                 if self.trace.terminated:
                     break

@@ -144,8 +144,8 @@ class Scalar(Arithmetic):
     def __bool__(self) -> bool:
         if self.constant is None:
             raise Error(
-                "plain Python cannot branch on a run-time value: mark this function with @kl.function (its source "
-                "must be in a file or notebook), or use kl.where, kl.minimum, kl.maximum, & and |"
+                "plain Python cannot branch on a run-time value: mark this function with @kl.function, or use "
+                "kl.where, kl.minimum, kl.maximum, & and |"
             )
         return bool(self.constant)
 
@@ -216,7 +216,7 @@ def common_type(values: Iterable[Any]) -> DType:
             wider = (each for each in (i32, i64, u64) if each.bits > (dtype.bits if dtype else 0))
             dtype = next((each for each in wider if each.wrap(number) == number), None)
             if dtype is None:
-                raise Error(f"{number} does not fit the type of the value beside it")
+                raise Error(f"{number} is too large for 64 bits, or for the type of the value beside it")
     assert dtype is not None
     return dtype
 

@@ -5,6 +5,7 @@ import math
 import typing
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -18,6 +19,10 @@ from lanewise.language.views import FixedView, View
 MAX_SIZE = (1 << 31) - (1 << 16)  # of one axis, with room to round up to a whole tile
 
 
+def _sizes(shape: tuple[int | None, ...]) -> str:
+    return ", ".join("?" if size is None else str(size) for size in shape)
+
+
 @dataclass(frozen=True)
 class ArrayType:
     """What is fixed about an array argument. A size or stride of None is passed at run time."""
@@ -29,10 +34,9 @@ class ArrayType:
     is_compact: bool = True
 
     def __str__(self) -> str:
-        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
         facts = [f"contiguous along axis {self.strides.index(1)}"] if 1 in self.strides else []
         facts += [f"address, strides and that size multiples of {self.multiple} elements"] * (self.multiple > 1)
-        return "; ".join([f"{self.dtype}[{sizes}]", *facts, *["within 1 GiB"] * self.is_compact])
+        return "; ".join([f"{self.dtype}[{_sizes(self.shape)}]", *facts, *["within 1 GiB"] * self.is_compact])
 
     def run_time_numbers(self, array: np.ndarray[Any, Any]) -> list[int]:
         """The sizes and then the strides that follow the pointer in the kernel's arguments."""
@@ -68,13 +72,15 @@ def _constant_key(value: Any) -> Any:
 
 
 def element_strides(array: np.ndarray[Any, Any]) -> list[int]:
+    return _element_strides(array.shape, array.strides, array.itemsize)
+
+
+def _element_strides(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> list[int]:
     """An axis of size 1 has no meaningful stride."""
-    return [
-        stride // array.itemsize if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
-    ]
+    return [stride // itemsize if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
     name: str
     kind: Literal["view", "fixed view", "scalar", "constant", "any"]
@@ -89,7 +95,7 @@ class Parameter:
     def specialize(self, value: Any) -> Specialization:
         """For an argument; an array comes as a NumPy array."""
         if self.takes_array(value):
-            return self.array_type(value)
+            return _array_type(self, value.dtype, value.shape, value.strides, value.ctypes.data % WIDEST_ACCESS)
         if self.kind == "scalar" or (self.kind == "any" and is_number(value)):
             return self._scalar_type(value)
         try:
@@ -108,29 +114,6 @@ class Parameter:
             raise Error(f"{self.name} is declared {dtype}, which cannot hold {value!r}")
         return dtype
 
-    def array_type(self, array: np.ndarray[Any, Any]) -> ArrayType:
-        dtype, shape = find_dtype(array.dtype), self.shape or (None,) * array.ndim
-        fits = len(shape) == array.ndim and all(s in (None, size) for s, size in zip(shape, array.shape, strict=False))
-        if self.dtype not in (None, dtype) or not fits:
-            wanted = f"{self.dtype or 'any'}[{', '.join('?' if size is None else str(size) for size in shape)}]"
-            raise Error(f"{self.name} must be {wanted}, but it is {dtype}{list(array.shape)}")
-        if not array.dtype.isnative or not array.flags.aligned or any(s % array.itemsize for s in array.strides):
-            raise Error(f"{self.name} must hold aligned elements in native byte order; pass a copy made with astype")
-        if max(array.shape, default=0) > MAX_SIZE:
-            raise Error(f"{self.name} has shape {array.shape}; the limit for one axis is {MAX_SIZE:,}")
-        strides = element_strides(array)
-        span = sum((size - 1) * abs(stride) for size, stride in zip(array.shape, strides, strict=True))
-        is_compact = min(strides, default=0) >= 0 and span * array.itemsize < COMPACT_BYTES
-        inner = strides.index(1) if 1 in strides else None
-        others = [size if axis == inner else strides[axis] for axis, size in enumerate(array.shape)]
-        address = array.__array_interface__["data"][0]
-        multiple = math.gcd(WIDEST_ACCESS // array.itemsize, address // array.itemsize, *others)
-        if self.kind == "fixed view":
-            alignment = math.gcd(WIDEST_ACCESS, address) // array.itemsize
-            return ArrayType(dtype, array.shape, tuple(strides), max(alignment, 1), is_compact)
-        fixed = tuple(1 if axis == inner else None for axis in range(array.ndim))
-        return ArrayType(dtype, shape, fixed, 1 if inner is None else multiple, is_compact)
-
     def declared(self) -> Specialization:
         """What the annotation alone says: for an array, row-major order and nothing about its size or alignment."""
         if self.kind == "scalar" and self.dtype:
@@ -141,6 +124,35 @@ class Parameter:
             f"the type of {self.name} is not known: give an example argument, or annotate it, as in "
             f"`{self.name}: kl.View[kl.f16, 2]` or `{self.name}: kl.i32`"
         )
+
+
+@lru_cache(maxsize=1024)
+def _array_type(
+    parameter: Parameter, element: np.dtype[Any], sizes: tuple[int, ...], byte_strides: tuple[int, ...], address: int
+) -> ArrayType:
+    name, itemsize = parameter.name, element.itemsize
+    try:
+        dtype = find_dtype(element)
+    except Error as error:
+        raise Error(f"{name} has an {error}") from None
+    shape = parameter.shape or (None,) * len(sizes)
+    fits = len(shape) == len(sizes) and all(fixed in (None, size) for fixed, size in zip(shape, sizes, strict=False))
+    if parameter.dtype not in (None, dtype) or not fits:
+        raise Error(f"{name} must be {parameter.dtype or 'any'}[{_sizes(shape)}], but it is {dtype}[{_sizes(sizes)}]")
+    if not element.isnative or any(each % itemsize for each in (address, *byte_strides)):
+        raise Error(f"{name} must hold aligned elements in native byte order; pass a copy made with astype")
+    if max(sizes, default=0) > MAX_SIZE:
+        raise Error(f"{name} has shape {sizes}; the limit for one axis is {MAX_SIZE:,}")
+    strides = _element_strides(sizes, byte_strides, itemsize)
+    span = sum((size - 1) * abs(stride) for size, stride in zip(sizes, strides, strict=True))
+    is_compact = min(strides, default=0) >= 0 and span * itemsize < COMPACT_BYTES
+    alignment = math.gcd(WIDEST_ACCESS, address) // itemsize
+    if parameter.kind == "fixed view":
+        return ArrayType(dtype, sizes, tuple(strides), alignment, is_compact)
+    inner = strides.index(1) if 1 in strides else None
+    multiple = math.gcd(alignment, *(size if axis == inner else strides[axis] for axis, size in enumerate(sizes)))
+    fixed = tuple(1 if axis == inner else None for axis in range(len(sizes)))
+    return ArrayType(dtype, shape, fixed, 1 if inner is None else multiple, is_compact)
 
 
 def _parameter(name: str, annotation: Any) -> Parameter:

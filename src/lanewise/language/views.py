@@ -186,6 +186,14 @@ class View(Source):
             raise Error(f"permute takes each of the axes 0 to {self.ndim - 1} once, not {axes}")
         return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
 
+    def strided(self, shape: Sequence[Index], strides: Sequence[Index], start: Index = 0) -> "View":
+        """A flat view's elements from `start` on as an array of `shape`, with `strides` that count them."""
+        if self.ndim != 1 or len(shape) != len(strides):
+            raise Error(f"strided takes a view with one axis, and a stride for each size; not {self} and {strides}")
+        sizes = tuple(maximum(as_index(size, "a size"), 0) for size in shape)
+        steps = tuple(as_index(stride, "a stride") * self.strides[0] for stride in strides)
+        return replace(self, shape=sizes, strides=steps, origin=as_index(self.origin + self._term(0, as_index(start))))
+
     def bitcast(self, dtype: object) -> "View":
         """The same memory as another type of the same size."""
         result = find_dtype(dtype, current().target)
