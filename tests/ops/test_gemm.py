@@ -122,6 +122,7 @@ def test_sparse(target, dtype):
         np.where(kept.reshape(2, 20, 140), random(0, (2, 20, 140), dtype), 0).astype(dtype),
         random(1, (140, 24), dtype),
     )
+    a, b = a[..., :137], b[:137]
     assert_close(lw.ops.gemm(a, b, sparse=True, device=checked(target)), product(a, b), 1e-4)
     assert lw.instruction(target, lw.ops.last_run().instruction).sparse
 
@@ -182,6 +183,12 @@ def test_choices_can_be_overridden_and_the_code_object_saved(tmp_path):
     assert report.instructions == run.instructions
 
 
+def test_an_instruction_keeps_its_modifiers():
+    a = np.full((1, 140_000), 127, np.int8)
+    saturating = lw.instruction("gfx1201", a="i8", clamp=1)
+    assert lw.ops.gemm(a, a.T, instruction=saturating) == 2**31 - 1
+
+
 def test_wave64_on_rdna():
     a, b = random(0, (40, 48), np.float16), random(1, (48, 33), np.float16)
     assert_close(lw.ops.gemm(a, b, wave=64, device=checked("gfx1100")), product(a, b))
@@ -209,6 +216,8 @@ HALF = np.ones((4, 4), np.float16)
         (HALF, HALF, {"instruction": "v_mfma_f32_4x4x4_16b_f16"}, "16 separate blocks"),
         (HALF, HALF, {"out": HALF}, "out overlaps"),
         (HALF, HALF, {"out": np.ones(3)}, "out is float64 of shape"),
+        (HALF.astype(float), HALF.astype(float), {"activation": "gelu"}, "not f64"),
+        (HALF, HALF, {"waves": (3, 1)}, "powers of two"),
         (HALF, HALF, {"split_k": 0}, "split_k must be at least 1"),
         (HALF, HALF, {"wave": 32}, "waves of 64 lanes"),
         (HALF, HALF, {"target": "gfx950", "device": checked("gfx942")}, "its own target"),

@@ -1,5 +1,6 @@
 """One call of an operator: its options, its launches and its result."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -74,12 +75,17 @@ class Call:
         self.operator, self.tf32, self.options = operator, bool(tf32), options
         self.device = device_for(target, options)
         self.target, given = self.device.target, options.get("instruction")
+        if isinstance(given, MatrixInstruction) and given.target.generation != self.target.generation:
+            raise Error(f"the instruction is {given}, but the target is {self.target}")
         self.wave = options.get("wave") or getattr(given, "wave", self.target.wave_size)
         if self.wave not in self.target.wave_sizes:
             sizes = " or ".join(map(str, self.target.wave_sizes))
             raise Error(f"{self.target} has waves of {sizes} lanes, not {self.wave!r}")
         self.instruction = given.name if isinstance(given, MatrixInstruction) else given and str(given)
+        self.modifiers = tuple(given.settings) if isinstance(given, MatrixInstruction) else ()
         self.block, self.waves = self._numbers("block", 3), self._numbers("waves", 2)
+        if self.waves and math.prod(self.waves).bit_count() != 1:
+            raise Error(f"the numbers of waves must be powers of two, not {self.waves}")
         self.split_k = (self._numbers("split_k", 1) or (None,))[0]
         self._inputs: list[Array] = []
         self._gives_tensor = False
@@ -98,7 +104,7 @@ class Call:
 
     def mode(self, a: Array, b: Array) -> Mode:
         formats = format_of(a.dtype, "a"), format_of(b.dtype, "b")
-        return choose_mode(self.target, self.wave, *formats, self.tf32, self.instruction)
+        return choose_mode(self.target, self.wave, *formats, self.tf32, self.instruction, self.modifiers)
 
     def result(
         self, shape: Sequence[int], natural: Format, order: Sequence[int] | None = None, *, cleared: bool = False

@@ -19,7 +19,6 @@ from lanewise.ops.product import batch_shape, require_broadcast
 from lanewise.runtime.kernel import kernel
 from lanewise.targets import Target
 
-MOST_DEPTH = 512  # of a head's queries and keys
 _WIDEST = 128  # columns of V for one workgroup
 _LDS_BYTES = 48 * 1024
 _TILE_OVERHEAD = 6  # what a further tile costs, in rows of one
@@ -37,6 +36,11 @@ class _Problem:
     logsumexp: Operand
     scale: float
     causal: bool
+
+
+def most_depth(itemsize: int) -> int:
+    """Of a head's queries and keys: a tile of keys must fit in LDS beside one of values."""
+    return 512 if itemsize < 8 else 256
 
 
 def _exp(x: Any) -> Any:
@@ -122,12 +126,16 @@ def _tiles(call: Call, mode: Mode, problem: _Problem, itemsize: int) -> tuple[tu
     def power_above(size: int) -> int:
         return 1 << (size - 1).bit_length()
 
-    unit = max(inst.m, 8)
+    # With vector instructions a lane holds whole queries: two if they are short, so that they share each key.
+    unit = max(inst.m, 8) if depth <= 32 else inst.m
     if call.block:
         return call.block, call.waves[0] if call.waves else math.gcd(4, max(call.block[0] // unit, 1))
     width = min(kl.ceil_div(count(problem.v.columns), inst.n) * inst.n, _WIDEST)
     least, is_bulky = max(inst.n, inst.k), mode.is_vector or mode.is_split or itemsize == 8
-    most = min(32 if is_bulky else 64, _LDS_BYTES // ((power_above(depth) + power_above(width)) * itemsize))
+    most = min(
+        64 if not is_bulky else 32 if depth <= 64 else 16,
+        _LDS_BYTES // ((power_above(depth) + power_above(width)) * itemsize),
+    )
     spans = [least, *(span for span in (16, 32, 64) if least < span <= most)]
 
     def fewest_wasted(size: int, tiles: Sequence[int]) -> int:
@@ -141,8 +149,8 @@ def _check_shapes(q: Array, k: Array, v: Array) -> None:
     shapes = f"q, k and v have shapes {q.shape}, {k.shape} and {v.shape}"
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise Error(f"{shapes}; they must be (..., queries, E), (..., keys, E) and (..., keys, F)")
-    if not 0 < q.shape[-1] <= MOST_DEPTH:
-        raise Error(f"{shapes}; a head's depth must be from 1 to {MOST_DEPTH}")
+    if not 0 < q.shape[-1] <= most_depth(q.itemsize):
+        raise Error(f"{shapes}; a head's depth must be from 1 to {most_depth(q.itemsize)}")
     format = format_of(q.dtype, "q")
     if not q.dtype == k.dtype == v.dtype or not format.is_float or format.bits < 8:
         raise Error(f"q, k and v hold {q.dtype}, {k.dtype} and {v.dtype}; they need one float type of at least 8 bits")

@@ -11,6 +11,7 @@ from lanewise.formats import BF16, F32, F64, FNUZ_TWINS, I32, XF32, Format
 from lanewise.matrix import MatrixInstruction
 from lanewise.targets import Target
 
+Modifiers = tuple[tuple[str, Any], ...]
 THREE_PRODUCTS = "bf16x3"
 _BF16_LEAST, _BF16_GREATEST = 2.0**-133, 2.0**128 - 2.0**120
 _GREATEST_SPLIT = 2.0**128 - 2.0**112  # past it, the two parts would add up to infinity
@@ -62,11 +63,13 @@ def check_formats(a: Format, b: Format) -> None:
 
 
 @cache
-def choose_mode(target: Target, wave: int, a: Format, b: Format, tf32: bool, name: str | None) -> Mode:
+def choose_mode(
+    target: Target, wave: int, a: Format, b: Format, tf32: bool, name: str | None, modifiers: Modifiers
+) -> Mode:
     """For dense, unscaled operands. `name` is the user's own choice of an instruction."""
     check_formats(a, b)
     if name is not None:
-        return _named_mode(target, wave, a, b, tf32, name)
+        return _named_mode(target, wave, a, b, tf32, name, modifiers)
     if tf32 and a is F32:
         if matrix.instructions(target, a=XF32):
             return Mode(matrix.instruction(target, a=XF32, wave=wave))
@@ -80,14 +83,15 @@ def choose_mode(target: Target, wave: int, a: Format, b: Format, tf32: bool, nam
     return vector_mode(target, wave, a, b)
 
 
-def _named_mode(target: Target, wave: int, a: Format, b: Format, tf32: bool, name: str) -> Mode:
+def _named_mode(target: Target, wave: int, a: Format, b: Format, tf32: bool, name: str, modifiers: Modifiers) -> Mode:
     if name == "fma":
         return vector_mode(target, wave, a, b)
     takes = matrix.instruction(target, name, wave=wave).a
     is_split = tf32 and a is F32 and takes is BF16
     if is_split or (a is F32 and takes is XF32):
         a = b = takes
-    return Mode(usable(matrix.instruction(target, name, a=a, b=b, sparse=False, scaled=False, wave=wave)), is_split)
+    inst = matrix.instruction(target, name, a=a, b=b, sparse=False, scaled=False, wave=wave, **dict(modifiers))
+    return Mode(usable(inst), is_split)
 
 
 def usable(inst: MatrixInstruction) -> MatrixInstruction:

@@ -61,7 +61,8 @@ def gemm(
 
     positions, stored = None, k
     if inst.sparse:
-        a, positions = compress(a)
+        k = Index("k", -(-k.size // 4) * 4)
+        a, positions = compress(np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, k.size - a.shape[-1])]))
         stored = Index("stored", k.size // 2)
     factors: list[Array | None] = [None, None]
     layouts: list[Operand | None] = [None, None]
@@ -100,7 +101,7 @@ def _mode(call: Call, a: Array, b: Array, scales: dict[str, Array], sparse: bool
     named = call.instruction not in (None, "fma") and matrix.instruction(call.target, call.instruction, wave=call.wave)
     if not (sparse or scales or (named and (named.sparse or named.scaled))):
         return call.mode(a, b)
-    filters = {"wave": call.wave, **({"sparse": True} if sparse else {})}
+    filters = {"wave": call.wave, **dict(call.modifiers), **({"sparse": True} if sparse else {})}
     return Mode(usable(choose_instruction(call.target, call.instruction, a, b, scales, filters)))
 
 

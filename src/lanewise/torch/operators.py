@@ -9,7 +9,7 @@ import torch
 
 from lanewise import ops
 from lanewise.emulator.device import Device
-from lanewise.ops.flash import MOST_DEPTH, attend
+from lanewise.ops.flash import attend, most_depth
 
 Tensor = Any
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -39,8 +39,8 @@ def obstacle(operator: Any, tensors: Sequence[Tensor]) -> str | None:
         return str(tensors[0].dtype)
     if ".dtype" in name:
         return "out_dtype"
-    if "attention" in name and tensors[0].shape[-1] > MOST_DEPTH:
-        return f"heads deeper than {MOST_DEPTH}"
+    if "attention" in name and tensors[0].shape[-1] > most_depth(tensors[0].itemsize):
+        return "heads too deep"
     return None
 
 
