@@ -43,7 +43,7 @@ from lanewise.targets import TARGETS
 kinds = {(i.arithmetic.algorithm, i.a.bits, i.d.bits, i.scaled): i for t in TARGETS for i in lw.instructions(t)}
 pending = [matrix_routine(i.name, i.target, i.wave, {}, fp16_ovfl=False, flush_f32=False) for i in kinds.values()]
 half = lw.instruction("gfx942", a="f16")
-pending.append(batch._routine(rule.rule_of(half), 64, ((half.a, 32), (half.b, 32))))
+pending.append(batch._routine(rule.rule_of(half), ((half.a, 32), (half.b, 32))))
 pending.append(define("exp", None, [ptr], lambda x: x.store(exp.exp2(x.load(f32[32])))))
 functions = {}
 while pending:

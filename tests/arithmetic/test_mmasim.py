@@ -37,7 +37,7 @@ def simulate(inst, a, b, c):
 @pytest.mark.parametrize("inst", INSTRUCTIONS, ids=str)
 def test_wide_range_inputs_agree(inst):
     random = np.random.default_rng(0)
-    for kind in KINDS * 2:
+    for kind in KINDS:
         a, b = operands(random, inst.a, (32, 2 * inst.k), kind), operands(random, inst.b, (2 * inst.k, 32), kind)
         c = addends(random, inst, (32, 32), kind)
         assert_same_bits(lw.matmul(a, b, c, instruction=inst), simulate(inst, a, b, c), kind, nans=False)

@@ -10,12 +10,13 @@ a power of two and converting it to an integer cuts it to a grid.
 import math
 from collections.abc import Callable
 from functools import reduce
+from itertools import accumulate
 from operator import add, or_
 from typing import NamedTuple
 
 from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, SIGN, narrow, round_to_odd, widen
 from lanewise.arithmetic.general import flush
-from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane, TopExponent
+from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane
 from lanewise.arithmetic.rule import Rule
 from lanewise.formats import BF16, F16, F32
 from lanewise.llvm import (
@@ -178,45 +179,40 @@ def _is_never_cut(rule: Rule) -> bool:
     return sum(spans) <= rule.arithmetic.window
 
 
-def _product_sum(patch: Patch, tops: list[tuple[range, TopExponent]]) -> tuple[Value, Callable[[], Value]]:
-    """2**(H + 5) for a step of algorithm G, and what emits the sum of its products in units of 2**(H - 24)."""
-    rule, window = patch.rule, patch.rule.arithmetic.window
-    plane: Plane = "scaled" if rule.scale_block else "values"
-
-    def group_sum(group: range, top: Value) -> Value:
-        per_unit = _reciprocal(top, window + 5)
-        if _is_never_cut(rule):  # and the sum has no more than 20 bits
-            return (_chain(patch, plane, group, const(per_unit.type, 0)) * per_unit).to(i32) << 24 - window
-        return reduce(add, ((patch.product(plane, k) * per_unit).to(i32) for k in group)) << 24 - window
-
-    (first, exponent), *others = tops
-    top = exponent.power(5)
-    if not others:
-        return top, lambda: group_sum(first, top)
-    total = group_sum(first, top)
-    for group, exponent in others:
-        part_top = exponent.power(5)
-        part, both = group_sum(group, part_top), maximum(top, part_top)
-        top, total = both, _shift_down(total, _places(both - top)) + _shift_down(part, _places(both - part_top))
-    return top, lambda: total
+def _group_sum(patch: Patch, group: range, top: Value) -> Value:
+    """The chopped products in units of 2**(H - 24), where `top` is 2**(H + 5)."""
+    window = patch.rule.arithmetic.window
+    plane: Plane = "scaled" if patch.rule.scale_block else "values"
+    per_unit = _reciprocal(top, window + 5)
+    if _is_never_cut(patch.rule):  # and the sum has no more than 20 bits
+        return (_chain(patch, plane, group, const(per_unit.type, 0)) * per_unit).to(i32) << 24 - window
+    return reduce(add, ((patch.product(plane, k) * per_unit).to(i32) for k in group)) << 24 - window
 
 
 def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """The sum is an int32 in units of 2**(H - 24), or of 2**(e(c) - 29) if that is more."""
     groups = [range(patch.rule.arithmetic.step)] if _is_never_cut(patch.rule) else _groups(patch.rule)
-    tops = [(group, patch.top_exponent(group)) for group in groups]
+    exponents = [patch.top_exponent(group) for group in groups]
     # A tiny C goes wrong only if there is no product to cut it, or if the unit is so large that it underflows.
-    with if_(reduce(or_, (top.none_or_above(24) for _, top in tops)).any(), likely=False):
+    with if_(reduce(or_, (each.none_or_above(24) for each in exponents)).any(), likely=False):
         _doubt_tiny(c, doubt)
-    top, emit_products = _product_sum(patch, tops)
-    # How far C raises the unit. A saturating subtraction of the upper halves gives it in one operation.
+    tops = [each.power(5) for each in exponents]
+    so_far = list(accumulate(tops, maximum))
+    top = so_far[-1]
+
+    # C comes first, so that its long chain of operations runs beside the products.
+    # A saturating subtraction of the upper halves gives how far it raises the unit.
     rise = intrinsic("usub.sat", (c.unsigned & INFINITY).bitcast(u16), top.bitcast(u16)).bitcast(i32)
     per_unit, places = (_reciprocal(top, 29).signed - rise).bitcast(f32), _places(rise)
     c_units = c * per_unit
     if patch.rule.arithmetic.cutoff:
         c_units = select(abs(c_units) < 0.5, 0.0, c_units)
     units = _floor(c_units)
-    total = emit_products()  # after C's long chain of operations, which can then run beside them
+
+    total = _group_sum(patch, groups[0], tops[0])
+    for group, own, before, after in zip(groups[1:], tops[1:], so_far, so_far[1:], strict=False):
+        total = _shift_down(total, _places(after - before))
+        total += _shift_down(_group_sum(patch, group, own), _places(after - own))
     if patch.rule.arithmetic.step > 16:
         doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
     units += _shift_down(total, places)
@@ -257,18 +253,18 @@ def _ones_complement(patch: Patch, c: Value, doubt: Doubt) -> Value:
 
 def _floored_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """Units are `top` / 2**26, where `top` is 2**(H + 2) for a group and 2**e(c) for C."""
-    rule, sums = patch.rule, []
-    for group in _groups(rule):
-        top = patch.top_exponent(group).power(2)
-        per_unit = _reciprocal(top, 26)
-        sums.append((top, reduce(add, (_floor(patch.product("values", k) * per_unit) for k in group))))
-    both = maximum(reduce(maximum, (top for top, _ in sums)), _accumulator_top(rule, c))
+    rule = patch.rule
+    tops = [(group, patch.top_exponent(group).power(2)) for group in _groups(rule)]
+    both = maximum(reduce(maximum, (top for _, top in tops)), _accumulator_top(rule, c))
     c_units = c * _reciprocal(both, 26)
     dropped = abs(c_units) < 1.0
     if rule.d is F16:
         dropped &= both > _power(1 - F16.bias + 26)
-    products = reduce(add, (_shift_down(part, _places(both - top)) for top, part in sums))
-    units = _floor(select(dropped, 0.0, c_units)) + products
+    units = _floor(select(dropped, 0.0, c_units))
+    for group, top in tops:
+        per_unit = _reciprocal(top, 26)
+        part = reduce(add, (_floor(patch.product("values", k) * per_unit) for k in group))
+        units += _shift_down(part, _places(both - top))
     return _rdna_result(rule, units, both.bitcast(f32) * 2.0**-26)
 
 

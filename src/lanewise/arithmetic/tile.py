@@ -68,12 +68,10 @@ class Product:
     ) -> None:
         self._tile, self._whole = tile, extent is None
         a_panel, b_panel = tile.panels
-        self._extent = rows, b_strips, products = extent or Extent(
-            len(tile.grid.rows), len(tile.b.strips), a_panel.depth
-        )
+        self._extent = extent or Extent(len(tile.grid.rows), len(tile.b.strips), a_panel.depth)
+        rows, b_strips, products = self._extent
         a_strips = len(tile.a.strips) if self._whole else (rows + (tile.rule.lanes - 1)) // tile.rule.lanes
-        # The last rows' vector may be read from up to three lanes further on.
-        self._a = allocate(len(tile.a.strips) * a_panel.strip_size + 64)
+        self._a = allocate(len(tile.a.strips) * a_panel.strip_size)
         self._b = allocate(len(tile.b.strips) * b_panel.strip_size)
         b_depth = products * (1 + b_panel.sparse)
         unpack(self._a, a, a_extra, a_strips, products, panel=a_panel, source=tile.a, extra=tile.a_extra)

@@ -9,7 +9,7 @@ from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, greatest_code, w
 from lanewise.arithmetic.fast import exponent_window
 from lanewise.arithmetic.general import flush, flush_to_plus_zero
 from lanewise.arithmetic.panel import ZERO_EXPONENT, Panel
-from lanewise.formats import E8M0, F16, U2, Format
+from lanewise.formats import F16, Format
 from lanewise.llvm import (
     Operand,
     Value,
@@ -67,23 +67,18 @@ def unpack(
 ) -> None:  # fmt: skip
     """Fills a panel. `extra` is the source of scales or of sparse indices."""
     with for_range(0, strips) as number:
-        screen = _Screen(panel)
-        strip, start = memory + number * panel.strip_size, words + look_up(source.strips, number)
-        if extra is None:
-            _read_strip(panel, strip, source, start, depth, screen)
-        elif extra.format is U2:
-            _read_strip(panel, strip, source, start, depth, screen)
+        strip, screen = memory + number * panel.strip_size, _Screen(panel)
+        if extra and "scales" in panel.planes:
+            with for_range(0, depth // panel.rule.scale_block) as block:
+                codes = _field(panel, extra, extras, number, block)
+                panel.entry(strip, "scales", block).store(widen(codes, extra.format))
+        if extra and "partners" in panel.planes:
             with for_range(0, depth) as k:
                 partner = _field(panel, extra, extras, number, k) + (k // 2 * 4).to(u32)
                 panel.entry(strip, "partners", k).store(partner * u32[panel.rule.lanes].size)
-        else:
-            with for_range(0, depth // panel.rule.scale_block) as block:
-                panel.entry(strip, "scales", block).store(
-                    widen(_field(panel, extra, extras, number, block), extra.format)
-                )
-            _read_strip(panel, strip, source, start, depth, screen)
+        _read_strip(panel, strip, source, words + look_up(source.strips, number), depth, screen)
         if "wide" in panel.planes:
-            _measure(panel, strip, depth, extra.format if extra and panel.rule.scale_block else E8M0)
+            _measure(panel, strip, depth, extra.format.fraction_bits if extra else 0)
         panel.unusual(strip).store(screen.verdict().to(u8))
 
 
@@ -169,34 +164,36 @@ def _values(panel: Panel, word: Value) -> list[Value]:
 
 
 def _read_strip(panel: Panel, strip: Value, source: Source, start: Value, depth: Value, screen: _Screen) -> None:
-    lanes, format = panel.rule.lanes, panel.format
+    """Every layout keeps the codes that share a word (or for 6 bits, three words) in the order of their K."""
     together = {6: 16, 64: 1}.get(source.width, 32 // source.width)
     with for_range(0, depth >> together.bit_length() - 1) as unit:
         first, ahead = unit * together, 0
         scale = panel.load(strip, "scales", first // panel.rule.scale_block) if "scaled" in panel.planes else None
         offset = look_up([offset for offset, _ in source.places[::together]], unit)
-        for word in _whole_words(source, start + offset, lanes):
+        for word in _whole_words(source, start + offset, panel.rule.lanes):
             values, exponents = _values(panel, word), screen.exponents(word, scale)
-            size = 4 // len(values)
             if exponents is not None and "exponents" in panel.planes:
-                if panel.side == "a":
-                    order = [4 * lane + byte for byte in range(0, 4, size) for lane in range(lanes)]
-                    panel.entry(strip, "exponents", first, ahead).store(exponents.bitcast(u8).shuffle(order))
-                else:
-                    for index in range(len(values)):
-                        copies = _in_every_byte(exponents.bitcast(u32), index * size)
-                        panel.entry(strip, "exponents", first, ahead + index).store(copies)
+                for index, entries in enumerate(_exponent_entries(panel, exponents)):
+                    panel.entry(strip, "exponents", first, ahead + index).store(entries)
             for value in values:
                 panel.entry(strip, "values", first, ahead).store(value)
                 if scale is not None:
                     panel.entry(strip, "scaled", first, ahead).store(value * scale)
                 if "powers" in panel.planes:
-                    power = maximum((value.unsigned & INFINITY).bitcast(f32), 2.0 ** (1 - format.bias))
+                    power = maximum((value.unsigned & INFINITY).bitcast(f32), 2.0 ** (1 - panel.format.bias))
                     panel.entry(strip, "powers", first, ahead).store(select(value == 0, 0.0, power + power))
                 ahead += 1
 
 
-def _measure(panel: Panel, strip: Value, depth: Value, scale_format: Format) -> None:
+def _exponent_entries(panel: Panel, exponents: Value) -> list[Value]:
+    """One for each k, but A's are so short that they come joined together."""
+    low_bytes = range(0, 4, exponents.type.element.size)
+    if panel.side == "b":
+        return [_in_every_byte(exponents.bitcast(u32), byte) for byte in low_bytes]
+    return [exponents.bitcast(u8).shuffle(4 * lane + byte for byte in low_bytes for lane in range(panel.rule.lanes))]
+
+
+def _measure(panel: Panel, strip: Value, depth: Value, scale_fraction_bits: int) -> None:
     """Widens and scales the values, and finds each row's norm and the lowest bit that any of its values can have."""
     rule, format, wide = panel.rule, panel.format, f64[panel.rule.lanes]
     # The limit keeps a product's lowest bit so low that 53 bits above it are still within f32's range.
@@ -214,7 +211,7 @@ def _measure(panel: Panel, strip: Value, depth: Value, scale_format: Format) -> 
         least = maximum((below_least.value + 1).bitcast(f32), 2.0 ** (1 - format.bias)).to(f64)
         bit = _leading_bit(least) * 2.0**-format.fraction_bits
         if isinstance(scale, Value):
-            bit *= _leading_bit(select(scale == 0, math.inf, scale)) * 2.0**-scale_format.fraction_bits
+            bit *= _leading_bit(select(scale == 0, math.inf, scale)) * 2.0**-scale_fraction_bits
         lowest.value = minimum(bit, lowest.value)
     panel.entry(strip, "norm", 0).store(intrinsic("sqrt", squares.value).to(f32))
     panel.entry(strip, "lowest_bit", 0).store(lowest.value.to(f32))
