@@ -57,6 +57,7 @@ TWINS(unfinished_read) {
 
 TWINS(late_store) {
     __shared__ int tile[128];
+    asm volatile("" :: "v"(out + GID));  // so that the wait for the arguments comes first
     asm volatile(WRITE " %0, %1" :: "v"(OFFSET(&tile[TID])), "v"(TID) : "memory");  // fill
     if (MENDED) asm volatile(WAIT ::: "memory");
     asm volatile(BARRIER WAIT ::: "memory");
@@ -135,6 +136,22 @@ SOUND(same_value) {
 
 SOUND(written_back) { int value = *data; asm("" : "+v"(value)); if (TID == 0) *data = value; out[GID] = 1; }
 
+TWINS(copies_part_ways) {
+    __shared__ int tile[32];
+    for (int step = 0; step < 50; step++) {
+        tile[TID % 32] = data[step] + (!MENDED && BID == n - 1 && step == 40 && TID == 100);  // both
+        SYNC();
+        out[GID] += tile[31 - TID % 32];
+        SYNC();
+    }
+}
+
+SOUND(replicated_update) {
+    int value = out[BID * 32 + TID % 32];
+    asm volatile("" : "+v"(value));
+    if (TID < 32) out[BID * 32 + TID] = value + 1;
+}
+
 SOUND(chain) {
     if (TID == 0) while (__hip_atomic_load(data + 2000, __ATOMIC_ACQUIRE, AGENT) != BID) __builtin_amdgcn_s_sleep(1);
     SYNC();
@@ -193,6 +210,7 @@ RACES = {
     "unfinished_read": "had not finished",
     "late_store": "had not finished",
     "early_histogram": "no barrier",
+    "copies_part_ways": "no barrier",
     "shared_bytes": "no barrier",
     "global_between_waves": "no barrier",
     "overlapping_tiles": "no release and acquire",
@@ -203,7 +221,7 @@ RACES = {
     "leaky_lock": "no release and acquire",
     "last_workgroup_sums": "no release and acquire",
 }
-SOUND = ("same_value", "written_back", "chain", "flag_in_lds", "float_maximum", "early_exit")
+SOUND = ("same_value", "written_back", "replicated_update", "chain", "flag_in_lds", "float_maximum", "early_exit")
 GROUPS = 6
 NAMES = [target.name for target in TARGETS]
 

@@ -60,7 +60,7 @@ def find_polls(program: Program, start: int) -> tuple[set[int], int]:
         if re.search("_cmp(swap|st)", name):  # a loop that compares and swaps starts from a plain load
             earlier = reversed(places[max(index - _LONGEST_LOOP, 0) : index])
             polls.update(islice((place for place in earlier if _is_guess(code[place], instruction)), 1))
-        if name.startswith(("s_cbranch", "s_branch")) and fields["simm16"] & 0x8000:
+        if name.startswith(("s_cbranch", "s_branch")) and fields.get("simm16", 0) & 0x8000:
             head = pc + 4 + 4 * (fields["simm16"] - 0x10000)
             near = places[max(index - _LONGEST_LOOP, 0) : index + 1]
             if head not in near:
