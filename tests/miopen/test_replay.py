@@ -136,7 +136,7 @@ def test_an_interrupted_replay_keeps_its_results(miopen, monkeypatch):
     assert not (cache.folder() / result.stderr.split(" from ")[1].splitlines()[0]).exists()
 
 
-def test_a_cluster_that_loses_a_worker():
+def test_a_cluster_that_loses_a_worker(miopen):
     distributed, psutil = pytest.importorskip("distributed"), pytest.importorskip("psutil")
     lines = [f"{FIRST} -n {batch}" for batch in range(1, 7)]
     jobs = replay.plan(read_log(StringIO("\n".join(lines))), [GFX942], {})
@@ -148,4 +148,6 @@ def test_a_cluster_that_loses_a_worker():
         victim.kill()
         results.update(finished)
         assert not victim.is_running() or victim.status() == psutil.STATUS_ZOMBIE
+        through_the_command = miopen("\n".join(lines), "--scheduler", cluster.scheduler_address)
+    assert through_the_command.exit_code == 0 and through_the_command.stdout == miopen("\n".join(lines)).stdout
     assert [results[job] for job in jobs] == [replay.run_job(job, None) for job in jobs]

@@ -52,7 +52,7 @@ def problems(draw):
 @pytest.mark.parametrize("target", NAMES)
 def test_all_directions_agree_with_torch(target):
     @seed(NAMES.index(target))
-    @settings(max_examples=5, deadline=None, database=None)
+    @settings(max_examples=8, deadline=None, database=None)
     @given(problems())
     def check(problem):
         x, w, layout, options = problem

@@ -1,5 +1,6 @@
 """Finding MIOpenDriver's command lines in a log. They are only ever split into words: no shell sees them."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
@@ -54,28 +55,28 @@ def _continuation(command: Command, line: str, prefix: int) -> list[str]:
     return words_of(" ".join(words[min(max(first - bool(awaits_value), 0), prefix) :]))
 
 
+def _started_on(number: int, line: str) -> list[tuple[Command, int]]:
+    """The commands that start on a line, each with the number of words before it. Ranks that write at once share one."""
+    return [
+        (Command(number, words_of(text), dict(_SETTING.findall(before))), len(before.split()) + 1)
+        for before, text in itertools.pairwise(_PROGRAM.split(line))
+    ]
+
+
 def _candidates(file: TextIO) -> Iterator[Command]:
-    unfinished, prefix = None, 0
+    pending: list[tuple[Command, int]] = []  # the last one may go on
     for number, line in _lines(file):
-        starts = list(_PROGRAM.finditer(line))
-        if unfinished and not (starts and (unfinished.words or starts[0].group().strip())):
-            unfinished.words.extend(_continuation(unfinished, line, prefix))
-            if line.endswith("\\"):
-                continue
+        started = _started_on(number, line)
+        if pending and not (started and pending[-1][0].words):
+            command, prefix = pending[-1]
+            command.words.extend(_continuation(command, line, prefix))
         else:
-            yield from [unfinished] if unfinished else []
-            unfinished = None
-            for at, start in enumerate(starts):
-                yield from [unfinished] if unfinished else []
-                before = line[starts[at - 1].end() if at else 0 : start.end()]
-                text = line[start.end() : starts[at + 1].start() if at + 1 < len(starts) else None]
-                settings = dict(_SETTING.findall(before))
-                unfinished, prefix = Command(number, words_of(text), settings), len(before.split())
-            if line.endswith("\\"):
-                continue
-        yield from [unfinished] if unfinished else []
-        unfinished = None
-    yield from [unfinished] if unfinished else []
+            yield from (command for command, _ in pending)
+            pending = started
+        if not line.endswith("\\"):
+            yield from (command for command, _ in pending)
+            pending = []
+    yield from (command for command, _ in pending)
 
 
 def read_log(file: TextIO) -> Iterator[Command]:
