@@ -56,7 +56,7 @@ def _continuation(command: Command, line: str, prefix: int) -> list[str]:
 
 
 def _started_on(number: int, line: str) -> list[tuple[Command, int]]:
-    """The commands that start on a line, each with the number of words before it. Ranks that write at once share one."""
+    """The commands that start on a line, each with the number of words before it. Ranks may share a line."""
     return [
         (Command(number, words_of(text), dict(_SETTING.findall(before))), len(before.split()) + 1)
         for before, text in itertools.pairwise(_PROGRAM.split(line))
