@@ -19,7 +19,7 @@ from tests.emulator.machine import WAVES
 from tests.emulator.random_ir import OUTPUTS, SLOT_BYTES, THREADS
 from tests.support import run_tool
 
-PROGRAMS = int(os.environ.get("LANEWISE_PROGRAMS", 12))
+PROGRAMS = int(os.environ.get("LANEWISE_PROGRAMS", 25))
 BATCH = min(PROGRAMS, 100)
 CHECK = "default" if PROGRAMS <= BATCH else "none"
 

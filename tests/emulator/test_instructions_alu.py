@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from lanewise.llvm import host
 from tests.emulator.machine import EXEC, SCC, VCC, flags, mask_of, run
 
 rng = np.random.default_rng(1)
@@ -412,11 +414,9 @@ def test_the_segments_of_two_over_pi_add_up():
 @pytest.mark.skipif("LANEWISE_HOST" in os.environ, reason="this is the lowered run")
 @pytest.mark.parametrize("level", ["scalar", "avx2"])
 def test_other_host_lowerings_give_the_same(level):
-    from lanewise.llvm import host
-
     if not host().has("avx2"):
         pytest.skip("needs an x86 processor with AVX2")
-    chosen = "integer_instructions or special_values or rounding_modes"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
+    files = sorted(Path(__file__).parent.glob("test_instructions_*.py"))
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     result = subprocess.run(command, env={**os.environ, "LANEWISE_HOST": level}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
