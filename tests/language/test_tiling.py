@@ -12,7 +12,7 @@ from lanewise import language as kl
 from lanewise.targets import TARGETS
 from tests.language.test_catalogue import random_matrix, random_operands
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+EXAMPLES = sorted(path for path in Path(__file__).parents[2].glob("examples/*.py") if "@lw.kernel" in path.read_text())
 
 
 def embedded(matrix, order, padding):
@@ -201,7 +201,5 @@ def test_attention(target):
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_examples_run(path, capsys):
-    if "from lanewise import language" not in path.read_text():
-        pytest.skip("tested with what it shows")
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
