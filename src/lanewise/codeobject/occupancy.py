@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from lanewise.codeobject.reader import Kernel
+from lanewise.codeobject.metadata import Kernel
 
 _SIMDS = 4  # that share one LDS: a compute unit on CDNA, a workgroup processor on RDNA
 _SGPRS_PER_SIMD = 800  # on CDNA; RDNA gives every wave a full set
