@@ -15,6 +15,7 @@ from lanewise.emulator.checks.races.log import (
     CLASSES,
     READS,
     UPDATES,
+    WRITES,
     Entry,
     Log,
     Pattern,
@@ -176,9 +177,12 @@ def _plane(analysis: Fields, own: Operand) -> Value:
 def each_word(region: Fields, address: Value, length: Value) -> Iterator[tuple[Value, Value]]:
     """The offset in a plane of each word that has bits for these bytes, and those bits."""
     start = region.position + (address - region.start)
-    with for_range(start & -64, start + length, 64) as bit:
-        below, above = intrinsic("usub.sat", start, bit), intrinsic("usub.sat", bit + 64, start + length)
-        yield bit >> 3, const(u64, -1) << below & const(u64, -1) >> above
+    last, ones = (start + length - 1 >> 6) * 8, const(u64, -1)
+    offset, bits = Variable((start >> 6) * 8), Variable(ones << (start & 63))
+    with loop() as words:
+        yield offset.value, select(offset.value == last, bits.value & ones >> (-(start + length) & 63), bits.value)
+        words.exit_if(offset.value == last)
+        offset.value, bits.value = offset.value + 8, ones
 
 
 def _test(analysis: Fields, item: Fields) -> None:
@@ -234,6 +238,19 @@ def find_contested(pointer: Value) -> Value:
     def item(at: Value) -> Fields:
         return Fields(Item, (chosen.data + at).load(ptr, 8))
 
+    with if_(analysis.classes == WRITES):  # usually no byte is even written twice, which takes only one pass to see
+        words, met = _plane(analysis, WRITES), Variable(const(u64, 0))
+        with (
+            for_range(0, chosen.used, 8) as place,
+            each_stretch(analysis, item(place)) as (region, start, length, _),
+            each_word(region, start, length) as (offset, bits),
+        ):
+            old = (words + offset).load(u64, 8)
+            met.value |= old & bits
+            (words + offset).store(old | bits, 8)
+        with if_(met.value == 0):
+            return_(1)
+        fill_bytes(words, 0, analysis.plane_bytes)
     group, seen = Variable(const(u64, -1)), allocate(MAX_WAVES // 8)
     with for_range(0, chosen.used, 8) as first:
         leader = Fields(Entry, item(first).entry)

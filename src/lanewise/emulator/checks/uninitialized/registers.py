@@ -1,6 +1,7 @@
 """The step before each instruction, which carries marks from its sources to its results."""
 
 import ctypes
+import re
 from collections.abc import Iterator
 from enum import IntFlag
 from functools import cache, reduce
@@ -43,8 +44,10 @@ class _Plan(NamedTuple):
 
 _ADDRESSES = ("vaddr", "ldsaddr", "saddr", "sbase", "srsrc", "soffset")
 _LANE_MOVES = ("v_", "dpp", "ds_bpermute", "ds_permute", "ds_swizzle")
-_BRANCHES = {"s_cbranch_scc": "scc", "s_cbranch_vcc": "vcc", "s_setpc": "src0", "s_swappc": "src0", "s_set_pc": "src0",
-             "s_swap_pc": "src0", "s_add_pc": "src0"}  # fmt: skip
+_RESULTS = ("vdst", "sdst")
+_BRANCHES = {"s_cbranch_scc": "scc", "s_cbranch_vcc": "vcc", "s_(set|swap|add)_?pc": "src0"}
+_IMPLICIT_RESULTS = {"s_barrier_signal_isfirst|s_barrier_leave|s_alloc_vgpr": "scc", "s_set_gpr_idx": "m0"}
+_RECORD_BYTES, _TRIALS, _CONSTANT = "offset", "offset0", "offset1"  # fields that do not select a handler
 _SPECIALS = {Special.SCC: "scc", Special.VCCZ: "vcc"}
 _OP_SEL_BITS = {"src0": 0, "src1": 1, "src2": 2, "vdst": 3}
 _DWORD = 6  # SDWA's select
@@ -79,43 +82,56 @@ def _operation_roles(form: Form) -> Iterator[tuple[str, int]]:
         yield "exec", Role.WRITTEN
 
 
+def _move_roles(form: Form) -> Iterator[tuple[str, int]]:
+    """For a matrix instruction, or one that moves values between lanes."""
+    kept = Role.KEPT
+    if form.name.startswith(MATRIX_PREFIXES):
+        kept = Role.READ if form.name.startswith(("v_smfmac", "v_swmmac")) else Role(0)
+    for role, _, _ in form.operands:
+        if "swap" in form.name:
+            yield role, Role.READ | Role.WRITTEN
+        else:
+            yield role, Role.WRITTEN | kept if role in _RESULTS else Role.READ
+    if form.name == "dpp":
+        yield "moved", Role.WRITTEN
+
+
+def _other_roles(form: Form) -> Iterator[tuple[str, int]]:
+    """For memory and control instructions. What they store and load is followed where they access memory."""
+    name = form.name
+    for role, _, _ in form.operands:
+        if role in _ADDRESSES or role == "sdata":
+            yield role, Role.READ
+        elif role in _RESULTS:
+            keeps_half = "d16" in name and "format" not in name and not form.machine.ecc
+            yield role, Role.WRITTEN | (Role.ONLY_HIGH if "_hi" in name else Role.ONLY_LOW) * keeps_half
+    is_direct = (
+        form.machine.target.major == 9 and "_load_" in name and not any(each[0] in _RESULTS for each in form.operands)
+    )
+    if is_direct or re.match(r"ds_\w+_addtid", name):
+        yield "m0", Role.READ
+    yield from ((role, Role.READ) for pattern, role in _BRANCHES.items() if re.match(pattern, name))
+    yield from ((role, Role.WRITTEN) for pattern, role in _IMPLICIT_RESULTS.items() if re.match(pattern, name))
+
+
 @cache
 def _plan(form: Form) -> _Plan:
-    name, fields, present = form.name, dict(form.fields), [role for role, _, _ in form.operands]
-    results = [role for role in present if role in ("vdst", "sdst")]
-    if "indexed" in fields or "movrel" in name or "swaprel" in name:
+    name = form.name
+    if "indexed" in dict(form.fields) or "movrel" in name or "swaprel" in name:
         return _Plan("forget", (), {})
     if name in ("v_readlane_b32", "v_readfirstlane_b32", "v_writelane_b32"):
         return _Plan("move_mark", (), {})
-    if name in OPERATIONS or name.startswith(_LANE_MOVES):
-        is_matrix = name.startswith(MATRIX_PREFIXES)
-        if name in OPERATIONS:
-            roles = list(_operation_roles(form))
-        else:
-            swaps = Role.READ | Role.WRITTEN if "swap" in name else 0
-            kept = Role.READ * ("smfmac" in name or "swmmac" in name) if is_matrix else Role.KEPT
-            roles = [(role, swaps or (Role.WRITTEN | kept if role in results else Role.READ)) for role in present]
-            roles += [("moved", Role.WRITTEN)] * (name == "dpp")
-        trials = probing.FEW_TRIALS if is_matrix else probing.ALL_TRIALS + any(r & Role.COMPARED for _, r in roles)
-        settings = {"offset": template_for(form).layout.size, "offset0": trials, "lanewise": name in OPERATIONS}
-        return _Plan("follow", tuple(roles), settings)
-    use, needed = Use.ADDRESS, [role for role in present if role in _ADDRESSES]
-    if ("addtid" in name and name.startswith("ds_")) or (
-        "_load_" in name and not results and "vaddr" in present and form.machine.target.major == 9
-    ):
-        needed.append("m0")
-    if "sdata" in present:
-        needed.append("sdata")
-    for prefix, role in _BRANCHES.items():
-        if name.startswith(prefix):
-            use, needed = Use.BRANCH, [role]
-    results += ["scc"] * (name in ("s_barrier_signal_isfirst", "s_barrier_leave")) + ["m0"] * name.startswith(
-        "s_set_gpr_idx"
-    )
-    is_half = "d16" in name and not form.machine.ecc
-    part = (Role.ONLY_HIGH if "_hi" in name else Role.ONLY_LOW) * is_half
-    roles = [(role, int(Role.READ)) for role in needed] + [(role, Role.WRITTEN | part) for role in results]
-    return _Plan("require", tuple(roles), {"use": use, "is_scalar": name.startswith("s_")})
+    if name not in OPERATIONS and not name.startswith(_LANE_MOVES):
+        use = Use.BRANCH if any(re.match(pattern, name) for pattern in _BRANCHES) else Use.ADDRESS
+        return _Plan("require", tuple(_other_roles(form)), {"use": use, "is_scalar": name.startswith("s_")})
+    roles = tuple(_operation_roles(form) if name in OPERATIONS else _move_roles(form))
+    trials = probing.ALL_TRIALS + any(role & Role.COMPARED for _, role in roles)
+    settings = {
+        _RECORD_BYTES: template_for(form).layout.size,
+        _TRIALS: probing.FEW_TRIALS if name.startswith(MATRIX_PREFIXES) else trials,
+        "lanewise": name in OPERATIONS,
+    }
+    return _Plan("follow", roles, settings)
 
 
 def _operand(instruction: Instruction, name: str, wave_size: int) -> Operand | None:
@@ -149,7 +165,7 @@ def steps_for(instruction: Instruction, mode: int, machine: Machine) -> list[Ins
             operands[key], fields[key] = operand, int(role)
         elif role & Role.COMPARED:
             constant = instruction.operands.get(source)
-            fields["offset1"] = NUMBERS["u32"].constant(constant) if constant else instruction.fields["simm16"]
+            fields[_CONSTANT] = NUMBERS["u32"].constant(constant) if constant else instruction.fields["simm16"]
     if "write_mask" in instruction.fields:
         fields["write_mask"] = instruction.fields["write_mask"]
     return [Instruction(name, "", 0, operands, fields)] if operands else []
@@ -194,14 +210,15 @@ def _places(h: Handler) -> list[_Place]:
 
 @handles("follow")
 def _follow(h: Handler) -> None:
+    """The record must be a `probing.Header`, the places and the write mask, so they are asked for in that order."""
     count = sum(name.startswith("place") for name in h.fields)
     own_bytes = state.round_up(ctypes.sizeof(probing.Header) + 4 * count + 4, 8)
     h.parameter("own_bytes", u32, lambda site: own_bytes)
-    h.immediate("offset")
+    h.immediate(_RECORD_BYTES)
     h.parameter("places", u32, lambda site: count)
-    h.immediate("offset0")
+    h.immediate(_TRIALS)
     here(h)
-    h.immediate("offset1")
+    h.immediate(_CONSTANT)
     places = _places(h)
     where = h.parameter("write_mask", u32, lambda site: 4 * site.instruction.fields.get("write_mask", EXEC))
     active = (h.pointer + where).load(u64, 4) & h.all_lanes if h.field("lanewise") else const(u64, h.all_lanes)
