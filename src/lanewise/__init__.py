@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.errors import Error as Error
 from lanewise.errors import KernelError as KernelError
+from lanewise.errors import TimingWarning as TimingWarning
 
 # Names load on first use, so that a catalogue query pays for neither NumPy nor LLVM.
 _HOMES: dict[str, str] = {

@@ -29,6 +29,7 @@ from tests.emulator import hip_kernels
 TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250")
 TRITON = ("softmax", "layer_norm", "scan", "matmul_f16_global", "attention_causal_bf16", "descriptor_matmul")
 CLANG = ("transpose", "block_sum", "saxpy", "collatz", "flat_pointers", "cross_lane", "divide", "roots")
+SAMPLED = {"attention_causal_bf16": 30}  # it has hundreds of mutants, and each is slow on the late machine
 MEMORY = r"(s_load|buffer_|global_|flat_|scratch_)\S*"
 # Why a no-op or a wait may be spare, by a pattern for "previous instruction | it | next instruction".
 SPARE = {
@@ -186,12 +187,16 @@ def outcomes(target, name, choose=lambda mutants: mutants, confirm=lambda: True)
     return found
 
 
+def sample(chance, size, mutants):
+    return mutants if size is None else chance.sample(mutants, min(size, len(mutants)))
+
+
 def main(targets):
     chance = random.Random(0)
     for target in targets:
         counts = Counter()
         for name in CLANG + TRITON[: None if target == "gfx1250" else -1]:
-            found = outcomes(target, name, confirm=lambda: chance.random() < 0.1)
+            found = outcomes(target, name, partial(sample, chance, SAMPLED.get(name)), lambda: chance.random() < 0.1)
             print(f"{target} {name}: {len(found)} mutants", flush=True)
             for mutant, verdict, confirmed in found:
                 counts[mutant.kind, verdict] += 1

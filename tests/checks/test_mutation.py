@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.checks.mutation import TARGETS, outcomes
+from tests.checks.mutation import TARGETS, outcomes, sample
 
 SAMPLE = 8
 
@@ -13,8 +13,8 @@ SAMPLE = 8
 @pytest.mark.parametrize("target", TARGETS)
 def test_no_unsafe_mutant_survives(target, name):
     def choose(mutants):
-        judged = [mutant for mutant in mutants if mutant.kind != "s_wait_alu"]
-        return random.Random(f"{target} {name}").sample(judged, min(SAMPLE, len(judged)))
+        judged = [mutant for mutant in mutants if mutant.kind != "s_wait_alu"]  # the late machine cannot judge these
+        return sample(random.Random(f"{target} {name}"), SAMPLE, judged)
 
     found = outcomes(target, name, choose, confirm=lambda: False)
     assert [outcome.mutant for outcome in found if outcome.verdict == "missed"] == []
