@@ -55,6 +55,8 @@ CASES: dict[str, Callable[[], Launch]] = {
     "Triton softmax, 4096×1024": through_triton(triton_kernels.softmax, 4096),
     "Triton layer norm, 1024×4096": through_triton(triton_kernels.layer_norm, 1024),
     "Triton add, 4 Mi elements": through_triton(triton_kernels.add, 4 << 20),
+    "Triton atomic scatter, 256 Ki elements": through_triton(triton_kernels.scatter, 256 << 10),
+    "Triton spin lock, 1,000 workgroups": through_triton(triton_kernels.spin_lock, 1000),
     "Triton add, one workgroup": through_triton(triton_kernels.add, 1024),
 }
 

@@ -3,6 +3,7 @@
 import ctypes
 import operator
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_uint32, c_uint64
@@ -93,7 +94,7 @@ def _goes_on(instruction: Instruction) -> bool:
     return not re.match(r"s_(c?branch|endpgm|trap|call|(set|swap|add)_?pc|setreg|setvskip|\w+_mode)", instruction.name)
 
 
-class _Session:
+class _Session(ABC):
     def __init__(self, workgroup: Workgroup | None, wave: int | None, limit: int) -> None:
         try:
             given = None if workgroup is None else [operator.index(each) for each in np.atleast_1d(workgroup)]
@@ -106,15 +107,15 @@ class _Session:
             raise Error(f"a workgroup is one to three coordinates that count from 0, not {workgroup!r}")
         self.workgroup = given and [*given, 0, 0][:3]
 
-    def pause(self, residence: Residence, dispatch: Dispatch, choice: _Choice) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def pause(self, residence: Residence, dispatch: Dispatch, choice: _Choice) -> None: ...
 
     @property
-    def is_full(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def is_full(self) -> bool: ...
 
-    def end_launch(self) -> None:
-        pass
+    @abstractmethod
+    def end_launch(self) -> None: ...
 
 
 class _Stopper(Watch):

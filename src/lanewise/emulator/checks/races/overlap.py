@@ -72,7 +72,8 @@ class Analysis(ctypes.Structure):
         ("plane_bytes", c_uint64),
         ("planes", c_void_p),
         ("contested", c_uint64),  # bytes
-        ("alignment", c_uint64),  # the bits of all addresses and sizes that matter
+        ("alignment", c_uint64),  # the bits of the offsets and lengths of all runs that matter
+        ("sizes", c_uint64),  # and of their lanes' sizes
         ("wave_size", c_uint64),
         ("is_lds", c_uint32),
         ("fenced", c_uint32),
@@ -188,7 +189,8 @@ def each_word(region: Fields, address: Value, length: Value) -> Iterator[tuple[V
 def _test(analysis: Fields, item: Fields) -> None:
     entry = Fields(Entry, item.entry)
     with each_stretch(analysis, item) as (region, start, length, _):
-        analysis.alignment |= start | Fields(Pattern, entry.pattern).size
+        analysis.alignment |= start - region.start | length
+        analysis.sizes |= Fields(Pattern, entry.pattern).size
         with each_lane(region.classes & conflicts_of(entry.kind).to(u64)) as rival:
             words = _plane(analysis, 1 << rival)
             with each_word(region, start, length) as (offset, bits):
@@ -225,7 +227,7 @@ def _all_plane_bytes(analysis: Fields) -> Value:
 def find_contested(pointer: Value) -> Value:
     """False if there is no memory for it. Otherwise the caller must `drop_planes`."""
     analysis = Fields(Analysis, pointer)
-    analysis.contested, analysis.alignment = 0, 0
+    analysis.contested, analysis.alignment, analysis.sizes = 0, 0, 0
     chosen = Fields(Buffer, analysis.chosen)
     chosen.used = 0
     with for_range(0, entry_count(analysis)) as index, if_(_may_meet(Fields(Item, item_at(analysis, index)))):

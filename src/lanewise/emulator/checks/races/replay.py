@@ -16,6 +16,7 @@ from lanewise.emulator.checks.races.log import (
     ACQUIRES,
     CLASSES,
     LOCAL,
+    ODD,
     READS,
     RELEASES,
     UPDATES,
@@ -49,8 +50,9 @@ from lanewise.llvm import (
 )
 
 _RECENT = 32  # how many earlier touches of each class a new one is compared with
-_KNOWN, _TWIN_SHIFT = 1 << 32, 48  # in a touch's value, above the stored bits
-_LOCATION, _WAVE = 1 << 63, 1 << 62  # in keys; a unit of memory has its address
+_KNOWN, _TWIN_SHIFT = 1 << 47, 48  # in a touch's value, above the digest of what was stored
+_LARGEST_UNIT = 1024
+_LOCATION, _WAVE = 1 << 63, 1 << 62  # in keys; a unit of memory has four times its number
 
 
 class _Cell(ctypes.Structure):
@@ -182,7 +184,8 @@ def _touch(pointer: Value, index: Value, node: Value, address: Value, stored: Va
     Two stores of one value are harmless. So is a load beside a store of what the loading wave has itself stored.
     """
     analysis = Fields(Analysis, pointer)
-    entry, heads = Fields(Entry, entry_at(analysis, index)), _find(pointer, address, const(boolean, 1))
+    entry = Fields(Entry, entry_at(analysis, index))
+    heads = _find(pointer, address >> trailing_zeros(_unit(analysis)) << 2, const(boolean, 1))
     kind, value = entry.kind.to(u32), Variable(stored)
 
     def is_own(other: Fields) -> Value:
@@ -221,22 +224,33 @@ def _touch(pointer: Value, index: Value, node: Value, address: Value, stored: Va
 
 
 def _unit(analysis: Fields) -> Value:
-    return 1 << trailing_zeros(analysis.alignment | 4)
+    """Every run of lanes covers whole units of this many bytes, so they are compared a unit at a time."""
+    return 1 << trailing_zeros(analysis.alignment | _LARGEST_UNIT)
+
+
+def _digest(analysis: Fields, item: Fields, first: Value, at: Value) -> Value:
+    """Of what a store puts in the unit that starts `at` bytes into the run of lane `first`."""
+    size, unit = Fields(Pattern, Fields(Entry, item.entry).pattern).size, _unit(analysis)
+    piece, digest = 1 << trailing_zeros(analysis.sizes | unit | 4), Variable(const(u64, 0))
+    lane, byte = Variable(first + at // size), Variable(at % size)
+    with for_range(0, unit, piece):
+        word = (item.data + ((byte.value >> 2) * analysis.wave_size + lane.value) * 4).load(u32).to(u64)
+        digest.value = digest.value * ODD + (word >> (byte.value & 3) * 8 & (1 << piece * 8) - 1)
+        is_last = byte.value + piece == size
+        lane.value, byte.value = lane.value + is_last.to(u64), select(is_last, 0, byte.value + piece)
+    return mixed(digest.value) & _KNOWN - 1
 
 
 def _touch_all(pointer: Value, index: Value, node: Value) -> None:
     analysis = Fields(Analysis, pointer)
     item, unit = Fields(Item, overlap.item_at(analysis, index)), _unit(analysis)
     entry = Fields(Entry, item.entry)
-    size = Fields(Pattern, entry.pattern).size
     with overlap.each_stretch(analysis, item) as (region, start, length, first), for_range(0, length, unit) as at:
         bit = region.position + (start + at - region.start)
         with if_((analysis.planes + (bit >> 6) * 8).load(u64, 8) >> (bit & 63) & 1 != 0):
             value = Variable(const(u64, 0))
             with if_(entry.data_bytes != 0):
-                lane, byte = first + (at.to(u32) // size.to(u32)).to(u64), (at.to(u32) % size.to(u32)).to(u64)
-                word = (item.data + ((byte >> 2) * analysis.wave_size + lane) * 4).load(u32).to(u64)
-                value.value = word >> (byte & 3) * 8 & (1 << unit * 8) - 1 | _KNOWN | entry.twin.to(u64) << _TWIN_SHIFT
+                value.value = _digest(analysis, item, first, at) | _KNOWN | entry.twin.to(u64) << _TWIN_SHIFT
             with if_(~_touch(pointer, index, node, start + at, value.value)):
                 return_(0)
 
