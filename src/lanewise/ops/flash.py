@@ -132,10 +132,8 @@ def _tiles(call: Call, mode: Mode, problem: _Problem, itemsize: int) -> tuple[tu
         return call.block, call.waves[0] if call.waves else math.gcd(4, max(call.block[0] // unit, 1))
     width = min(kl.ceil_div(count(problem.v.columns), inst.n) * inst.n, _WIDEST)
     least, is_bulky = max(inst.n, inst.k), mode.is_vector or mode.is_split or itemsize == 8
-    most = min(
-        64 if not is_bulky else 32 if depth <= 64 else 16,
-        _LDS_BYTES // ((power_above(depth) + power_above(width)) * itemsize),
-    )
+    in_registers = 64 // (1 + is_bulky) // (2 if depth > 64 and (is_bulky or inst.wave == 32) else 1)
+    most = min(in_registers, _LDS_BYTES // ((power_above(depth) + power_above(width)) * itemsize))
     spans = [least, *(span for span in (16, 32, 64) if least < span <= most)]
 
     def fewest_wasted(size: int, tiles: Sequence[int]) -> int:
