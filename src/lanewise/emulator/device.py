@@ -36,7 +36,8 @@ _PAGE = 4096
 
 
 def _checks(check: str | Iterable[str] | None) -> frozenset[str]:
-    names = [str(name).strip().lower() for name in (check.split(",") if isinstance(check, str) else check or ())]
+    given = check if isinstance(check, Iterable) and not isinstance(check, str) else str(check).split(",")
+    names = [str(name).strip().lower() for name in given]
     for name in names:
         if name not in CHECKS and name not in _CHECK_SETS:
             raise Error(f"unknown check {name!r}; give default, all, none, or a list from {', '.join(CHECKS)}")
