@@ -180,16 +180,26 @@ class Dispatch:
         except BaseException as error:
             self._failure = self._failure or error
 
+    def _finished(self) -> int:
+        return sum(residence.slot.finished for residence in self._residences)
+
     def _run_on_threads(self, first: Residence, threads: int) -> None:
-        waiting = self.launch.count - self.launch.next_index
-        count = min(threads - 1, waiting // max(1, 2 * first.slot.finished))
-        helpers = [threading.Thread(target=self._help, name="lanewise", daemon=True) for _ in range(count)]
-        finished = lambda: sum(each.slot.finished for each in self._residences)  # noqa: E731
+        helpers: list[threading.Thread] = []
+
+        def recruit(workgroups_each: int = 1) -> None:
+            waiting = self.launch.count - self.launch.next_index
+            for _ in range(min(threads - 1 - len(helpers), waiting // workgroups_each)):
+                helpers.append(threading.Thread(target=self._help, name="lanewise", daemon=True))
+                helpers[-1].start()
+
+        def after_slice() -> None:
+            recruit()
+            progress.update()
+
         try:
-            with Progress(self.program.kernel.name, self.launch.count, finished) as progress:
-                for helper in helpers:
-                    helper.start()
-                self._work([first], progress.update)
+            with Progress(self.program.kernel.name, self.launch.count, self._finished) as progress:
+                recruit(max(1, 2 * first.slot.finished))  # at first, only as many as the rate so far can pay for
+                self._work([first], after_slice)
                 for helper in helpers:
                     while helper.is_alive():
                         helper.join(0.05)
