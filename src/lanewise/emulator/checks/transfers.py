@@ -71,6 +71,7 @@ class _Group(ctypes.Structure):
         ("queues", c_void_p),  # of all its waves, in the order of a ticket's low bits
         ("queue_count", c_uint32),
         ("floor", c_uint32),  # all transfers with numbers up to this are covered
+        ("is_read", c_uint32),  # by any transfer so far
         ("tickets", c_void_p),
         ("ticket_bytes", c_uint64),
         ("ticket", c_uint32),  # what an access has run into, where, and in which lane
@@ -108,7 +109,7 @@ def _reset(pointer: Value) -> None:
     with for_range(0, group.queue_count) as owner:
         queue = _queue(group, owner)
         queue.issued = queue.covered = queue.last_transfer = 0
-    group.floor = _LAST_NUMBER
+    group.floor, group.is_read = _LAST_NUMBER, 0
 
 
 @routine(None, ptr, ptr, u64, u32)
@@ -191,8 +192,9 @@ class Transfers(Observer):
             queue = _queue(group, _owner(h, number))
             queue.covered = queue.issued + 1
             return
+        fills = number is not None and access.kind == "store"  # which clashes only with a transfer from LDS
         if number is None or h.target.major > 11:
-            with if_(group.floor != _LAST_NUMBER):
+            with if_(group.is_read != 0 if fills else group.floor != _LAST_NUMBER):
                 self._look(h, access, const(u32, _NO_OWNER) if number is None else _owner(h, number), dwords)
         if number is not None and access.width.size >= 4:
             queue = _queue(group, _owner(h, number))
@@ -202,6 +204,7 @@ class Transfers(Observer):
             ticket = serial << _NUMBER_SHIFT | _owner(h, number) | _READS * (access.kind == "load")
             _stamp(group.tickets, lanes.offsets, lanes.mask, ticket, dwords=access.width.dwords)
             group.floor = minimum(group.floor, queue.covered)
+            group.is_read |= int(not fills)
 
     def _look(self, h: Handler, access: Access, own: Value, dwords: int) -> None:
         lanes, pointer = access.lanes, self.notes(h)
@@ -221,7 +224,9 @@ class Transfers(Observer):
         groups = []
         for first in range(0, residence.slot.wave_count, waves):
             queues, tickets = (_Queue * (waves * len(_QUEUES)))(), np.zeros(size + 64, np.uint8)
-            group = _Group(ctypes.addressof(queues), len(queues), _LAST_NUMBER, tickets.ctypes.data, size)
+            group = _Group(
+                queues=ctypes.addressof(queues), queue_count=len(queues), tickets=tickets.ctypes.data, ticket_bytes=size
+            )
             groups.append((group, queues, tickets))
             for index in range(first, first + waves):
                 residence.give_notes(self, index, ctypes.addressof(group))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lanewise.isa.effects import Effects, Trait
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Step, is_indirect
-from lanewise.isa.ordering.rules import Gap, Rule, rules, wait_states
+from lanewise.isa.ordering.rules import Gap, Rule, longest_after_mfma, rules, wait_states
 from lanewise.isa.syntax.immediates import DEPENDENCY_COUNTERS
 from lanewise.isa.table import Form
 from lanewise.targets import Target
@@ -36,10 +36,13 @@ class _Parts(dict[Form | None, _Part]):
     def add(self, effects: Effects) -> _Part:
         numbered = list(enumerate(rules(self._target)))
         opened = [(n, rule) for n, rule in numbered if rule.first.admits(effects)]
+        reach = max((rule.states for _, rule in opened), default=0)
+        if effects.traits & Trait.MATRIX and self._target.major == 9:
+            reach = longest_after_mfma(effects.instruction.name, self._target)
         part = self[effects.instruction.form] = _Part(
             sum(1 << n for n, _ in opened),
             sum(1 << n for n, rule in numbered if rule.second.admits(effects)),
-            max((rule.states for _, rule in opened), default=0),
+            reach,
             wait_states(effects, self._target) > 0,
         )
         return part

@@ -214,7 +214,7 @@ _CDNA3 = [
 _CDNA4 = [
     Rule(
         "v_permlane after a VALU wrote its operand",
-        _VALU_WRITES_VGPR, Side(Trait.VALU, _sources, "v_permlane"), 2, tuned=1,
+        _VALU_WRITES_VGPR, Side(Trait.VALU, _sources, "v_permlane"), 2, tuned=0,
     ),
     Rule("v_permlane after v_cmpx", Side(Trait.VALU, None, "v_cmpx"), Side(Trait.VALU, None, "v_permlane"), 4),
 ]  # fmt: skip
@@ -280,6 +280,12 @@ def spacing(effects: Effects, target: Target) -> Spacing:
     return _spacing(effects.instruction.name, passes(effects.instruction, target), target)
 
 
+def longest_after_mfma(name: str, target: Target) -> int:
+    """The most wait states that any rule asks for after this mnemonic, whatever its modifiers."""
+    found = _spacing(name, _passes(name, 0, 0, target), target)
+    return max(found.factor, found.valu_read, found.memory_read, found.overwrite, *found.overlapping_c.values())
+
+
 def _as_addend(target: Target, first: Effects, second: Effects, gap: Gap) -> int:
     if first.writes == _addend(second):
         is_f64_chain = "f64" not in first.instruction.name or first.instruction.name == second.instruction.name
@@ -325,7 +331,7 @@ _CDNA1 = [
 _FROM_CDNA2 = [
     Rule(
         "an MFMA that reads a register after a VALU wrote it",
-        _VALU_WRITES_VGPR._replace(without=Trait.DOT), Side(Trait.MATRIX, _sources), 2, tuned=1,
+        _VALU_WRITES_VGPR._replace(without=Trait.DOT), Side(Trait.MATRIX, _sources), 2, tuned=0,
     ),
     Rule(
         "v_fma_f64 after an f64 MFMA", Side(Trait.MATRIX, None, "v_mfma_f64"), Side(Trait.VALU, None, "v_fmac?_f64"), 2
