@@ -1,26 +1,10 @@
 import numpy as np
 import pytest
 
-from lanewise.llvm import (
-    Variable,
-    concatenate,
-    const,
-    constant_table,
-    default_float_mode,
-    define,
-    f32,
-    for_range,
-    i32,
-    i64,
-    if_,
-    jit,
-    ptr,
-    routine,
-    select,
-    u8,
-    u32,
-    u64,
-)
+from lanewise.llvm import jit
+from lanewise.llvm.control import Variable, constant_table, default_float_mode, define, for_range, if_, routine
+from lanewise.llvm.types import f32, i32, i64, ptr, u8, u32, u64
+from lanewise.llvm.value import concatenate, const, select
 
 
 @routine(f32, f32)

@@ -13,26 +13,11 @@ from lanewise.arithmetic.rule import Rule
 from lanewise.arithmetic.tile import Extent, Grid, Product, Tile
 from lanewise.arithmetic.unpack import Source
 from lanewise.formats import Format
-from lanewise.llvm import (
-    Function,
-    Value,
-    allocate,
-    concatenate,
-    const,
-    copy_bytes,
-    default_float_mode,
-    define,
-    for_range,
-    i64,
-    if_,
-    integer,
-    invoke,
-    jit,
-    minimum,
-    ptr,
-    routine,
-    u32,
-)
+from lanewise.llvm import jit
+from lanewise.llvm.control import allocate, default_float_mode, define, for_range, if_, invoke, routine
+from lanewise.llvm.function import Function
+from lanewise.llvm.types import i64, integer, ptr, u32
+from lanewise.llvm.value import Value, concatenate, const, copy_bytes, minimum
 
 _SIDE = 128  # the most rows and columns of a tile
 _LINE = _SIDE * 4  # bytes that hold one word for each row, as a register does for each lane

@@ -19,23 +19,9 @@ from lanewise.arithmetic.general import flush
 from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane
 from lanewise.arithmetic.rule import Rule
 from lanewise.formats import BF16, F16, F32
-from lanewise.llvm import (
-    Value,
-    Variable,
-    const,
-    f32,
-    f64,
-    fma,
-    for_range,
-    freeze,
-    i32,
-    if_,
-    intrinsic,
-    maximum,
-    minimum,
-    select,
-    u16,
-)
+from lanewise.llvm.control import Variable, for_range, if_
+from lanewise.llvm.types import f32, f64, i32, u16
+from lanewise.llvm.value import Value, const, fma, freeze, intrinsic, maximum, minimum, select
 
 Doubt = Callable[[Value], None]  # takes a mask of lanes
 Stage = Callable[[Patch, Value, Doubt], Value]

@@ -10,28 +10,9 @@ from dataclasses import dataclass
 from lanewise.arithmetic.conversion import QUIET, SIGN, make_odd, narrow, round_to_odd, widen
 from lanewise.arithmetic.rule import Rule
 from lanewise.formats import BF16, F16, F32, Format
-from lanewise.llvm import (
-    Operand,
-    Value,
-    Variable,
-    allocate,
-    as_value,
-    const,
-    f32,
-    f64,
-    fma,
-    for_range,
-    i32,
-    i64,
-    intrinsic,
-    loop,
-    maximum,
-    ptr,
-    routine,
-    select,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Variable, allocate, for_range, loop, routine
+from lanewise.llvm.types import f32, f64, i32, i64, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, as_value, const, fma, intrinsic, maximum, select
 
 _DEFAULT_NAN = 0xFFC0_0000
 _FACTOR_NAN = 0xFFC0_0A3D  # RDNA's result when a factor is NaN

@@ -13,21 +13,9 @@ from lanewise.arithmetic.general import general_dot
 from lanewise.arithmetic.panel import ROWS, Panel, Patch
 from lanewise.arithmetic.rule import Rule
 from lanewise.arithmetic.unpack import Source, look_up, unpack
-from lanewise.llvm import (
-    Operand,
-    Value,
-    Variable,
-    allocate,
-    concatenate,
-    const,
-    for_range,
-    i32,
-    i64,
-    if_,
-    ptr,
-    routine,
-    u8,
-)
+from lanewise.llvm.control import Variable, allocate, for_range, if_, routine
+from lanewise.llvm.types import i32, i64, ptr, u8
+from lanewise.llvm.value import Operand, Value, concatenate, const
 
 
 class Grid(NamedTuple):

@@ -10,31 +10,9 @@ from lanewise.arithmetic.fast import exponent_window
 from lanewise.arithmetic.general import flush, flush_to_plus_zero
 from lanewise.arithmetic.panel import ZERO_EXPONENT, Panel
 from lanewise.formats import F16, Format
-from lanewise.llvm import (
-    Operand,
-    Value,
-    Variable,
-    boolean,
-    const,
-    constant_table,
-    f32,
-    f64,
-    for_range,
-    i8,
-    i32,
-    i64,
-    integer,
-    intrinsic,
-    maximum,
-    minimum,
-    ptr,
-    routine,
-    select,
-    u8,
-    u16,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Variable, constant_table, for_range, routine
+from lanewise.llvm.types import boolean, f32, f64, i8, i32, i64, integer, ptr, u8, u16, u32, u64
+from lanewise.llvm.value import Operand, Value, const, intrinsic, maximum, minimum, select
 
 
 class Source(NamedTuple):

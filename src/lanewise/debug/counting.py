@@ -15,28 +15,9 @@ from lanewise.emulator.observer import Access, Observer, Position, Watch, by_spa
 from lanewise.emulator.residence import Residence
 from lanewise.isa.banks import BANK_BYTES, lds_phases
 from lanewise.isa.instruction import Instruction
-from lanewise.llvm import (
-    Fields,
-    Type,
-    Value,
-    Variable,
-    allocate,
-    boolean,
-    const,
-    constant_table,
-    fill_bytes,
-    for_range,
-    if_,
-    intrinsic,
-    loop,
-    maximum,
-    minimum,
-    ptr,
-    routine,
-    select,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, allocate, constant_table, for_range, if_, loop, routine
+from lanewise.llvm.types import Type, boolean, ptr, u32, u64
+from lanewise.llvm.value import Value, const, fill_bytes, intrinsic, maximum, minimum, select
 from lanewise.targets import Target
 
 COUNTERS = ("executed", "active_lanes", "lds_cycles", "lds_conflict_cycles", "cache_lines", "least_cache_lines")

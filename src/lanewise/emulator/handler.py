@@ -17,27 +17,10 @@ from lanewise.emulator.numbers import NUMBERS, Number
 from lanewise.emulator.state import Activity, Link, Machine, Slot, Status, Wave
 from lanewise.errors import Error
 from lanewise.isa.instruction import EXEC, M0, VCC, Instruction, Kind, Special
-from lanewise.llvm import (
-    Fields,
-    Function,
-    Operand,
-    Type,
-    Value,
-    Variable,
-    as_value,
-    const,
-    constant_table,
-    i64,
-    if_,
-    integer,
-    loop,
-    ptr,
-    return_,
-    select,
-    tail_call,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, constant_table, if_, loop, return_, tail_call
+from lanewise.llvm.function import Function
+from lanewise.llvm.types import Type, i64, integer, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, as_value, const, select
 
 # Fields that go in the record, and fields that change nothing here. Every other field selects the handler.
 _PARAMETERS = frozenset(("offset", "offset0", "offset1", "simm16", "row_mask", "bank_mask", "write_mask", "format"))

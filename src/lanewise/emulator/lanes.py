@@ -6,29 +6,10 @@ from contextlib import AbstractContextManager, contextmanager
 from lanewise.emulator import state
 from lanewise.emulator.handler import Handler, continue_at
 from lanewise.emulator.state import Wave
-from lanewise.llvm import (
-    Fields,
-    Value,
-    Variable,
-    boolean,
-    call,
-    concatenate,
-    const,
-    for_range,
-    host,
-    if_,
-    integer,
-    invoke,
-    loop,
-    ptr,
-    return_,
-    routine,
-    select,
-    trailing_zeros,
-    u8,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, for_range, if_, invoke, loop, return_, routine
+from lanewise.llvm.host import host
+from lanewise.llvm.types import boolean, integer, ptr, u8, u32, u64
+from lanewise.llvm.value import Value, call, concatenate, const, select, trailing_zeros
 
 
 def chunk_lanes() -> int:

@@ -8,20 +8,10 @@ from lanewise.arithmetic.conversion import MAGNITUDE, SIGN, narrow, widen
 from lanewise.arithmetic.rule import Rule, rule_of, sign_modifiers
 from lanewise.arithmetic.tile import Grid, Product, Tile
 from lanewise.arithmetic.unpack import Source, join_words
-from lanewise.llvm import (
-    Function,
-    Value,
-    Variable,
-    allocate,
-    const,
-    copy_bytes,
-    define,
-    for_range,
-    if_,
-    ptr,
-    return_,
-    u32,
-)
+from lanewise.llvm.control import Variable, allocate, define, for_range, if_, return_
+from lanewise.llvm.function import Function
+from lanewise.llvm.types import ptr, u32
+from lanewise.llvm.value import Value, const, copy_bytes
 from lanewise.matrix import Layout, MatrixInstruction, instruction
 from lanewise.matrix.layout import REGISTER_BITS
 from lanewise.matrix.modifiers import IGNORED, NAMES

@@ -7,29 +7,10 @@ from functools import cache
 from lanewise.emulator import state
 from lanewise.emulator.barriers import release_if_complete
 from lanewise.emulator.state import Barrier, Launch, Slot, Status, Wave
-from lanewise.llvm import (
-    Fields,
-    Value,
-    Variable,
-    const,
-    copy_bytes,
-    default_float_mode,
-    define,
-    for_range,
-    i64,
-    if_,
-    jit,
-    loop,
-    maximum,
-    minimum,
-    ptr,
-    return_,
-    routine,
-    select,
-    u32,
-    u64,
-)
-from lanewise.llvm.value import call_text
+from lanewise.llvm import jit
+from lanewise.llvm.control import Fields, Variable, default_float_mode, define, for_range, if_, loop, return_, routine
+from lanewise.llvm.types import i64, ptr, u32, u64
+from lanewise.llvm.value import Value, call_text, const, copy_bytes, maximum, minimum, select
 
 _QUANTUM = 20_000  # fuel that a wave gets before the next has its turn
 

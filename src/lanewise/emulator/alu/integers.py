@@ -5,21 +5,18 @@ from operator import add, or_
 
 from lanewise.emulator.alu.operation import Op, operation, operations
 from lanewise.emulator.lanes import bytes_of_own_lane
-from lanewise.llvm import (
+from lanewise.llvm.types import integer, u8, u32, u64
+from lanewise.llvm.value import (
     Operand,
     Value,
     clip,
     const,
-    integer,
     intrinsic,
     leading_zeros,
     maximum,
     minimum,
     select,
     trailing_zeros,
-    u8,
-    u32,
-    u64,
 )
 
 ALL = "u16 i16 u32 i32 u64 i64"

@@ -11,22 +11,9 @@ from functools import cache, reduce
 from lanewise.arithmetic.exp import exp2 as exp2_rdna
 from lanewise.emulator.alu.floats import exponent_field, power_of_two, scale, significand_and_exponent
 from lanewise.emulator.alu.operation import Op, operation
-from lanewise.llvm import (
-    Value,
-    clip,
-    concatenate,
-    const,
-    constant_table,
-    f32,
-    f64,
-    fma,
-    i32,
-    intrinsic,
-    maximum,
-    minimum,
-    select,
-    u64,
-)
+from lanewise.llvm.control import constant_table
+from lanewise.llvm.types import f32, f64, i32, u64
+from lanewise.llvm.value import Value, clip, concatenate, const, fma, intrinsic, maximum, minimum, select
 
 NAN, INFINITY = float("nan"), float("inf")
 

@@ -24,25 +24,9 @@ from lanewise.isa.effects import Trait
 from lanewise.isa.instruction import Instruction
 from lanewise.isa.ordering.flow import Flow
 from lanewise.isa.ordering.waits import LOAD_TIME
-from lanewise.llvm import (
-    Fields,
-    Type,
-    Value,
-    Variable,
-    boolean,
-    const,
-    fill_bytes,
-    for_range,
-    if_,
-    maximum,
-    minimum,
-    ptr,
-    return_,
-    routine,
-    select,
-    u32,
-    u64,
-)  # fmt: skip
+from lanewise.llvm.control import Fields, Variable, for_range, if_, return_, routine
+from lanewise.llvm.types import Type, boolean, ptr, u32, u64
+from lanewise.llvm.value import Value, const, fill_bytes, maximum, minimum, select
 
 if TYPE_CHECKING:
     from lanewise.emulator.dispatch import Dispatch

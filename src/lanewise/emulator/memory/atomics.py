@@ -9,26 +9,9 @@ from lanewise.emulator.memory.bounds import describe_fault
 from lanewise.emulator.mode import Mode
 from lanewise.emulator.numbers import NUMBERS, Number
 from lanewise.emulator.state import Status, Wave
-from lanewise.llvm import (
-    Fields,
-    Type,
-    Value,
-    Variable,
-    const,
-    i32,
-    if_,
-    integer,
-    intrinsic,
-    loop,
-    maximum,
-    minimum,
-    ptr,
-    return_,
-    routine,
-    select,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, if_, loop, return_, routine
+from lanewise.llvm.types import Type, i32, integer, ptr, u32, u64
+from lanewise.llvm.value import Value, const, intrinsic, maximum, minimum, select
 from lanewise.targets import GFX942
 
 

@@ -9,26 +9,9 @@ from collections.abc import Iterable
 from lanewise.emulator.arrays import Span
 from lanewise.emulator.lanes import chunk_lanes, chunks, to_mask
 from lanewise.emulator.state import Launch, Status, Wave
-from lanewise.llvm import (
-    Fields,
-    Operand,
-    Type,
-    Value,
-    Variable,
-    const,
-    if_,
-    lane_numbers,
-    loop,
-    maximum,
-    minimum,
-    ptr,
-    return_,
-    routine,
-    select,
-    trailing_zeros,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, if_, loop, return_, routine
+from lanewise.llvm.types import Type, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, const, lane_numbers, maximum, minimum, select, trailing_zeros
 
 # Compilers turn a lane's LDS access off by giving it an address near 2^31. Hardware drops it, and that is no fault.
 _MASKED_LDS = range(0x7FFF0000, 0x80020000)

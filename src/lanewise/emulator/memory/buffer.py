@@ -13,23 +13,9 @@ from lanewise.emulator.memory import access
 from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.state import Wave
-from lanewise.llvm import (
-    Fields,
-    Operand,
-    Value,
-    Variable,
-    boolean,
-    const,
-    for_range,
-    if_,
-    intrinsic,
-    minimum,
-    ptr,
-    routine,
-    select,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, for_range, if_, routine
+from lanewise.llvm.types import boolean, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, const, intrinsic, minimum, select
 from lanewise.targets import Target
 
 

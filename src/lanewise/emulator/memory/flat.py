@@ -10,21 +10,9 @@ from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
 from lanewise.errors import Error
-from lanewise.llvm import (
-    Operand,
-    Type,
-    Value,
-    Variable,
-    const,
-    i32,
-    i64,
-    if_,
-    lane_numbers,
-    ptr,
-    routine,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Variable, if_, routine
+from lanewise.llvm.types import Type, i32, i64, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, const, lane_numbers
 
 _APERTURE_BITS = 58  # below these, gfx1250 keeps a scratch pointer's lane
 

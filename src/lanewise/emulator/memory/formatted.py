@@ -15,26 +15,9 @@ from lanewise.emulator.memory.access import AccessKind
 from lanewise.emulator.memory.buffer import locate_carefully
 from lanewise.emulator.memory.transfer import Width
 from lanewise.isa.table import spellings
-from lanewise.llvm import (
-    Value,
-    allocate,
-    clip,
-    const,
-    constant_table,
-    f32,
-    f64,
-    for_range,
-    i64,
-    if_,
-    intrinsic,
-    maximum,
-    ptr,
-    routine,
-    select,
-    u8,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import allocate, constant_table, for_range, if_, routine
+from lanewise.llvm.types import f32, f64, i64, ptr, u8, u32, u64
+from lanewise.llvm.value import Value, clip, const, intrinsic, maximum, select
 from lanewise.targets import Target
 
 _KINDS = {"UNORM": 0, "SNORM": 1, "USCALED": 2, "SSCALED": 3, "UINT": 4, "SINT": 5, "FLOAT": 7}  # gfx9's NUM_FORMAT

@@ -11,22 +11,9 @@ from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
 from lanewise.emulator.observer import Access, observing
 from lanewise.emulator.state import Activity
-from lanewise.llvm import (
-    Value,
-    const,
-    copy_bytes,
-    i64,
-    if_,
-    integer,
-    intrinsic,
-    maximum,
-    minimum,
-    ptr,
-    routine,
-    select,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import if_, routine
+from lanewise.llvm.types import i64, integer, ptr, u32, u64
+from lanewise.llvm.value import Value, const, copy_bytes, intrinsic, maximum, minimum, select
 
 _WIDTHS = {
     **access.LOADS,

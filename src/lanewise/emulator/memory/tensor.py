@@ -11,22 +11,9 @@ from lanewise.emulator import state
 from lanewise.emulator.handler import EMITTERS, Handler
 from lanewise.emulator.memory import access, copies, lds
 from lanewise.emulator.memory.access import AccessKind, Lanes
-from lanewise.llvm import (
-    Value,
-    Variable,
-    allocate,
-    const,
-    for_range,
-    if_,
-    intrinsic,
-    maximum,
-    minimum,
-    ptr,
-    select,
-    u16,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Variable, allocate, for_range, if_
+from lanewise.llvm.types import ptr, u16, u32, u64
+from lanewise.llvm.value import Value, const, intrinsic, maximum, minimum, select
 
 MAX_TILE_BYTES = 64 << 20  # 200 times the largest LDS: only repeated or clipped rows can come near it
 _TENSOR_TYPE = 2

@@ -4,23 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise.emulator.lanes import chunks, each_lane
-from lanewise.llvm import (
-    Type,
-    Value,
-    Variable,
-    concatenate,
-    const,
-    for_range,
-    host,
-    if_,
-    integer,
-    lane_numbers,
-    ptr,
-    return_,
-    routine,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Variable, for_range, if_, return_, routine
+from lanewise.llvm.host import host
+from lanewise.llvm.types import Type, integer, ptr, u32, u64
+from lanewise.llvm.value import Value, concatenate, const, lane_numbers
 
 
 class Width(NamedTuple):

@@ -3,21 +3,9 @@
 import ctypes
 from ctypes import c_int64, c_uint64, c_void_p
 
-from lanewise.llvm import (
-    Fields,
-    Operand,
-    Value,
-    as_value,
-    boolean,
-    call,
-    const,
-    if_,
-    maximum,
-    ptr,
-    return_,
-    routine,
-    u64,
-)
+from lanewise.llvm.control import Fields, if_, return_, routine
+from lanewise.llvm.types import boolean, ptr, u64
+from lanewise.llvm.value import Operand, Value, as_value, call, const, maximum
 
 _LEAST = 16 << 10
 

@@ -15,30 +15,10 @@ from lanewise.emulator.checks.races import heap
 from lanewise.emulator.checks.races.heap import Budget, Buffer
 from lanewise.emulator.lanes import chunks, each_lane, to_flags, to_mask
 from lanewise.isa.counters import Queue
-from lanewise.llvm import (
-    Fields,
-    Type,
-    Value,
-    Variable,
-    allocate,
-    boolean,
-    const,
-    copy_bytes,
-    for_range,
-    host,
-    if_,
-    maximum,
-    minimum,
-    ptr,
-    return_,
-    routine,
-    select,
-    trailing_zeros,
-    u8,
-    u16,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, allocate, for_range, if_, return_, routine
+from lanewise.llvm.host import host
+from lanewise.llvm.types import Type, boolean, ptr, u8, u16, u32, u64
+from lanewise.llvm.value import Value, const, copy_bytes, maximum, minimum, select, trailing_zeros
 
 # An entry's kind. It has at most one of the first three, which are its class.
 READS, WRITES, UPDATES = CLASSES = 1, 2, 4  # plain loads, plain stores, and atomics that write

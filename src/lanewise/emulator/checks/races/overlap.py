@@ -24,27 +24,9 @@ from lanewise.emulator.checks.races.log import (
     each_run,
 )
 from lanewise.emulator.lanes import each_lane
-from lanewise.llvm import (
-    Fields,
-    Operand,
-    Value,
-    Variable,
-    allocate,
-    boolean,
-    const,
-    fill_bytes,
-    for_range,
-    if_,
-    intrinsic,
-    loop,
-    minimum,
-    ptr,
-    return_,
-    routine,
-    select,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, allocate, for_range, if_, loop, return_, routine
+from lanewise.llvm.types import boolean, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, const, fill_bytes, intrinsic, minimum, select
 
 MAX_WAVES = 512  # in a slot: 16 workgroups of 32
 

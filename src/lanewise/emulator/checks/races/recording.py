@@ -29,29 +29,9 @@ from lanewise.emulator.checks.races.log import (
 from lanewise.emulator.checks.races.overlap import Analysis, Region
 from lanewise.emulator.lanes import chunk_lanes
 from lanewise.emulator.state import Slot, Wave
-from lanewise.llvm import (
-    Fields,
-    Operand,
-    Type,
-    Value,
-    Variable,
-    boolean,
-    call,
-    const,
-    copy_bytes,
-    for_range,
-    i32,
-    if_,
-    loop,
-    ptr,
-    return_,
-    routine,
-    select,
-    trailing_zeros,
-    u16,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, for_range, if_, loop, return_, routine
+from lanewise.llvm.types import Type, boolean, i32, ptr, u16, u32, u64
+from lanewise.llvm.value import Operand, Value, call, const, copy_bytes, select, trailing_zeros
 
 _MOST_MATCHED = 4096  # entries of an LDS log, beyond which like stores are not sought
 

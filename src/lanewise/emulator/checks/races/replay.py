@@ -28,26 +28,9 @@ from lanewise.emulator.checks.races.log import (
 )
 from lanewise.emulator.checks.races.overlap import Analysis, Item, entry_at, entry_count
 from lanewise.emulator.lanes import each_lane
-from lanewise.llvm import (
-    Fields,
-    Operand,
-    Value,
-    Variable,
-    boolean,
-    const,
-    for_range,
-    if_,
-    intrinsic,
-    leading_zeros,
-    loop,
-    ptr,
-    return_,
-    routine,
-    select,
-    trailing_zeros,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, for_range, if_, loop, return_, routine
+from lanewise.llvm.types import boolean, ptr, u32, u64
+from lanewise.llvm.value import Operand, Value, const, intrinsic, leading_zeros, select, trailing_zeros
 
 _RECENT = 32  # how many earlier touches of each class a new one is compared with
 _KNOWN, _TWIN_SHIFT = 1 << 47, 48  # in a touch's value, above the digest of what was stored

@@ -14,26 +14,9 @@ from lanewise.emulator.memory.access import Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.observer import Access, by_space, here
 from lanewise.emulator.state import Slot
-from lanewise.llvm import (
-    Fields,
-    Type,
-    Value,
-    Variable,
-    allocate,
-    boolean,
-    const,
-    constant_table,
-    for_range,
-    if_,
-    maximum,
-    ptr,
-    return_,
-    routine,
-    select,
-    trailing_zeros,
-    u32,
-    u64,
-)
+from lanewise.llvm.control import Fields, Variable, allocate, constant_table, for_range, if_, return_, routine
+from lanewise.llvm.types import Type, boolean, ptr, u32, u64
+from lanewise.llvm.value import Value, const, maximum, select, trailing_zeros
 
 _REPLACING = ("swap", "cmpswap", "cmpst", "mskor", "and")  # atomics that can serve as a first write
 

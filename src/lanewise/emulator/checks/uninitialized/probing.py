@@ -14,25 +14,9 @@ from lanewise.emulator.checks.uninitialized import marks
 from lanewise.emulator.checks.uninitialized.marks import UNREAD, Cell, Notes, Use
 from lanewise.emulator.state import Status
 from lanewise.isa.instruction import EXEC
-from lanewise.llvm import (
-    Fields,
-    Value,
-    Variable,
-    allocate,
-    boolean,
-    const,
-    constant_table,
-    copy_bytes,
-    for_range,
-    function_address,
-    if_,
-    ptr,
-    routine,
-    select,
-    u32,
-    u64,
-)
-from lanewise.llvm.value import call_text
+from lanewise.llvm.control import Fields, Variable, allocate, constant_table, for_range, function_address, if_, routine
+from lanewise.llvm.types import boolean, ptr, u32, u64
+from lanewise.llvm.value import Value, call_text, const, copy_bytes, select
 
 # A place is a run of registers, in 32 bits: its offset in the wave, its length, and these.
 OFFSET_BITS, LENGTH_BITS = 20, 6
