@@ -1,4 +1,4 @@
-"""One model's error by layer on four chips, in f32, TF32 and bf16. Needs `pip install 'lanewise[torch,plot]'`.
+"""One model's error by layer on four chips, in f32, TF32 and bf16. Needs the extras `torch` and `plot`.
 
 python examples/layer_errors.py errors.png
 """

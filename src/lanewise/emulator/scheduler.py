@@ -36,8 +36,8 @@ def _start_workgroup(pointer: Value) -> None:
         wave = Fields(Wave, address)
         copy_bytes(address, address + state.INITIAL_WAVE, state.WAVE_BYTES)
         copy_bytes(wave.scalars, launch.user_sgprs, slot.user_sgpr_count.to(u64) * 4)
-        for index, value in enumerate((x, y, z, y | z << 16)):
-            (wave.scalars + (slot.id_sgprs + 4 * index).load(u32, 4) * 4).store(value, 4)
+        for which, value in enumerate((x, y, z, y | z << 16)):
+            (wave.scalars + (slot.id_sgprs + 4 * which).load(u32, 4) * 4).store(value, 4)
         wave.launch, wave.resume = slot.launch, launch.entry
         _poison(address + state.VGPRS, (wave.vgprs * slot.register_bytes).to(u64))
         copy_bytes(

@@ -17,9 +17,8 @@ def as_numpy(value: Any, name: str) -> np.ndarray[Any, Any]:
             import torch  # whose bf16 and fp8 have no DLPack route into NumPy
 
             bits, dtype = getattr(torch, f"int{8 * value.element_size()}"), str(value.dtype).removeprefix("torch.")
-            array: np.ndarray[Any, Any] = value.detach().view(bits).numpy()
             home = np if hasattr(np, dtype) else import_module("ml_dtypes")  # which is slow to import
-            return array.view(getattr(home, dtype))
+            return np.asarray(value.detach().view(bits).numpy().view(getattr(home, dtype)))
         return np.from_dlpack(value)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{name} must be an array on the CPU, and this {type(value).__name__} is not: {error}") from error

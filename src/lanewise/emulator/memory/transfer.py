@@ -157,8 +157,8 @@ def store(
         if width.size in (8, 16):
             _write(addresses, [lanes.register(first, dword).load(u32[_chunk()], 32) for dword in range(width.dwords)])
         else:
-            for lane, address in enumerate(addresses):
-                store_lane(address, register + 4 * lane)
+            for index, address in enumerate(addresses):
+                store_lane(address, register + 4 * index)
 
 
 @routine(None, ptr, u64, u32, u32)
