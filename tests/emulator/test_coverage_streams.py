@@ -150,6 +150,11 @@ def outcomes(name, wave, count, seed=0):
     return tally
 
 
+def test_dpp_with_no_operands_passes_the_checks():
+    code = lw.assemble(kernel_file("gfx908", 64, {"k": "v_mov_b32 v1, 0\nv_nop row_shl:1 row_mask:0x0"}), "gfx908")
+    assert lw.Device("gfx908", check="all").load(code)["k"][1, 64](bytes(8)).instructions == 3
+
+
 @pytest.mark.parametrize(("name", "wave"), WAVES)
 def test_random_streams(name, wave):
     tally = outcomes(name, wave, STREAMS)

@@ -148,7 +148,7 @@ def _gfx9(store_states: int) -> list[Rule]:
         ),
         Rule(
             "a DPP instruction that reads its own lane of a VGPR after a VALU wrote it", _VALU_WRITES_VGPR,
-            Side(Trait.DPP, lambda effects: effects.sources & ~effects.operands["src0"]), 2, tuned=0,
+            Side(Trait.DPP, lambda effects: effects.sources & ~effects.operands.get("src0", 0)), 2, tuned=0,
         ),
         Rule("DPP after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(Trait.DPP, _read(EXEC_MASK)), 5),
         Rule("v_div_fmas after a VALU wrote VCC", _VALU_WRITES_SGPR, Side(_ALU, _read(3 << VCC), "v_div_fmas"), 4),
