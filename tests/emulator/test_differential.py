@@ -21,9 +21,13 @@ from tests.support import run_tool
 
 PROGRAMS = int(os.environ.get("LANEWISE_PROGRAMS", 25))
 BATCH = min(PROGRAMS, 100)
-# LLVM 22's code for these is wrong, as its assembly shows. In the first, the high half of `x | -16` stays x's. In the
-# second, both elements of an insertelement are selected on one comparison.
-MISCOMPILED = {"p1177": ["gfx1250"], "p1714": [target for target, _ in WAVES]}
+# LLVM 22's own code for these programs is wrong, as its assembly shows. By the start of the targets' names.
+MISCOMPILED = {
+    "p1177": "gfx1250",  # the high half of `x | -16` stays x's
+    "p1714": "gfx",  # both elements of an insertelement are selected on one comparison
+    "p4211": "gfx",  # the same
+    "p1974": "gfx9",  # SDWA sign-extends a byte to 32 bits, in place of 16
+}
 CHECK = "default" if PROGRAMS <= BATCH else "none"
 
 
@@ -65,4 +69,4 @@ def disagreements(target, wave, first):
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
 def test_random_programs(first, target, wave):
     found = disagreements(target, wave, first)
-    assert not {name: how for name, how in found.items() if target not in MISCOMPILED.get(name, ())}
+    assert not {name: how for name, how in found.items() if not target.startswith(MISCOMPILED.get(name, ()))}
