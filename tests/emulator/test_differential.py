@@ -24,9 +24,11 @@ BATCH = min(PROGRAMS, 100)
 # LLVM 22's own code for these programs is wrong, as its assembly shows. By the start of the targets' names.
 MISCOMPILED = {
     "p1177": "gfx1250",  # the high half of `x | -16` stays x's
+    "p4835": "gfx1250",  # the same
     "p1714": "gfx",  # both elements of an insertelement are selected on one comparison
     "p4211": "gfx",  # the same
     "p1974": "gfx9",  # SDWA sign-extends a byte to 32 bits, in place of 16
+    "p2685": "gfx9",  # the same
 }
 CHECK = "default" if PROGRAMS <= BATCH else "none"
 
