@@ -154,9 +154,13 @@ def test_instruction_limit():
 
 def test_ctrl_c_stops_an_endless_kernel(module):
     module["forever"][1, 64](np.ones(1, np.int32))
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        module["forever"][1000, 64](np.zeros(1, np.int32))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            module["forever"][1000, 64](np.zeros(1, np.int32))
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert "lanewise" not in [thread.name for thread in threading.enumerate()]
 
 

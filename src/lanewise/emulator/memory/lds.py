@@ -23,7 +23,7 @@ def _keep_in_step(h: Handler, kind: AccessKind) -> None:
     """A wave that has read LDS since its last barrier lets the others catch up, once, before it writes there.
 
     Waves run side by side on hardware, and tuned kernels (aiter's attention, for one) count on that: they reuse a
-    buffer with no barrier, as no wave lags by hundreds of instructions. The race check still reports it.
+    buffer with no barrier, as no wave lags by hundreds of instructions.
     """
     if kind == "load":
         h.wave.lds_history |= _HAS_READ
