@@ -22,7 +22,7 @@ from lanewise.emulator.state import Activity, Launch, Status
 from lanewise.errors import KernelError
 
 _SLICE = 300_000  # fuel: a few milliseconds
-_FIRST_SLICE = 20_000  # before other threads are worth starting
+_FIRST_SLICE = 8_000  # before other threads are worth starting
 _SPIN_SLICE = 2_000
 # Rounds in which no workgroup ends, after which more are let in.
 _SPINNING_PATIENCE, _POLLING_PATIENCE, _PATIENCE = 16, 32, 512

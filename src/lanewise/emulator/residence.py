@@ -57,9 +57,10 @@ class Residence:
         scratch = lds + groups * group_lds
         self._words(scratch, count * wave_scratch // 4).fill(state.POISON)
         named = (state.NAMED_BARRIERS + 1) * machine.target.has("clusters")
-        self.barriers = (Barrier * (groups + 1 + groups * named))(
-            *[Barrier(initial_members=self.waves_per_group)] * groups
-        )
+        # With room on both sides, or two threads' barriers would share a cache line.
+        barriers = Barrier * (groups + 1 + groups * named)
+        self.barriers = barriers.from_buffer(bytearray(ctypes.sizeof(barriers) + 256), 128)
+        self.barriers[:groups] = [Barrier(initial_members=self.waves_per_group)] * groups
         self.barriers[groups].initial_members = groups
         self.slot = slot = Slot(
             waves=start - state.INITIAL_WAVE,
