@@ -69,12 +69,14 @@ class Compiled:
 
         # LLVM 22 leaves out the wait states that a dual instruction needs after a WMMA on this generation.
         dual_issue = self.target.generation != "cdna5" or not re.search(r"@llvm\.amdgcn\.s?wmma", text)
-        key = "kernel-" + cache.digest(__version__, f"{self.target} {self.wave_size} {dual_issue} {output}", text)
+        features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
+        if self.target.major == 9:  # widening an f16 once, for packed f32 FMAs, takes fewer instructions
+            features = "-fma-mix-insts"
+        key = "kernel-" + cache.digest(__version__, f"{self.target} {features} {dual_issue} {output}", text)
         if (cached := cache.read(key)) is not None:
             return cached
         from lanewise.llvm.backend import emit_amdgpu
 
-        features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
         try:
             emitted = emit_amdgpu(text, self.target.name, features, output, dual_issue=dual_issue)
         except RuntimeError as error:
