@@ -146,3 +146,8 @@ def test_the_example_draws_its_plot(tmp_path):
     assert errors["MI300", "f32"] < errors["MI350", "TF32"] < errors["MI300", "TF32"] < errors["MI300", "bf16"]
     assert errors["MI200", "TF32"] == errors["MI200", "f32"]
     assert "RDNA4" in (tmp_path / "errors.svg").read_text()
+
+
+def test_a_missing_extra_is_named():
+    script = "import sys; sys.modules['torch'] = None; import lanewise.torch"
+    assert "lanewise[torch]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
