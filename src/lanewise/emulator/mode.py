@@ -1,11 +1,11 @@
 """The MODE register. Code is translated for one value of it, so no handler tests it."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from lanewise.arithmetic.conversion import Rounding
 from lanewise.codeobject import Descriptor
 from lanewise.targets import Target
 
-Rounding = Literal["nearest", "up", "down", "zero"]
 ROUNDINGS: tuple[Rounding, ...] = ("nearest", "up", "down", "zero")
 
 # Low bits. Each float field has two bits for f32, then two for f64 and the 16-bit formats.

@@ -3,10 +3,9 @@
 from functools import partial
 
 from lanewise import formats
-from lanewise.arithmetic.conversion import narrow, widen
+from lanewise.arithmetic.conversion import Rounding, narrow, widen
 from lanewise.emulator.alu.integers import pack
 from lanewise.emulator.alu.operation import Op, operation, operations
-from lanewise.emulator.mode import Rounding
 from lanewise.emulator.numbers import NUMBERS, Number
 from lanewise.llvm import Value, clip, f32, f64, i32, intrinsic, maximum, select
 

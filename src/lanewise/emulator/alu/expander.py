@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from lanewise.arithmetic.conversion import Rounding
 from lanewise.emulator.alu.operation import Op, Operation, Place, parse_signature
 from lanewise.emulator.handler import Handler
 from lanewise.emulator.lanes import MaskedWrite, chunk_lanes, chunks, join, split, to_flags, to_mask
-from lanewise.emulator.mode import Mode, Rounding
+from lanewise.emulator.mode import Mode
 from lanewise.emulator.numbers import NUMBERS, Number, default_nan, quieted
 from lanewise.errors import Error
 from lanewise.llvm import Value, Variable, clip, const, integer, select, u32, u64

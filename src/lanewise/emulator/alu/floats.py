@@ -3,7 +3,7 @@
 from functools import partial
 
 from lanewise.arithmetic.conversion import make_odd, round_to_odd
-from lanewise.arithmetic.general import two_sum
+from lanewise.arithmetic.general import flush, two_sum
 from lanewise.emulator.alu.operation import Meaning, Op, operation, operations
 from lanewise.emulator.handler import Handler
 from lanewise.emulator.numbers import NUMBERS, float_format, is_signalling, quieted
@@ -25,10 +25,6 @@ def exponent_field(value: Value) -> Value:
 
 def is_finite(value: Value) -> Value:
     return abs(value) < float("inf")
-
-
-def flushed(value: Value) -> Value:
-    return NUMBERS[float_format(value).name].flush(value.unsigned).bitcast(value.type)
 
 
 operations(
@@ -78,7 +74,7 @@ def fused_zero_wins(op: Op, a: Value, b: Value, c: Value) -> Value:
 
 
 operation("v_mad_legacy_f32", "f32 = f32 f32 f32", flushes=True)(
-    lambda op, a, b, c: flushed(multiply_zero_wins(op, a, b)) + c
+    lambda op, a, b, c: flush(multiply_zero_wins(op, a, b)) + c
 )
 
 
