@@ -267,3 +267,23 @@ def test_a_route_that_llvm_overlooks_is_only_a_warning_in_compiled_code():
     assert finding.severity == 3
     assert Margins(flow, is_compiled=True).excuse(finding)
     assert not Margins(flow, is_compiled=False).excuse(finding)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["v_mov_b32 v2, 0", "COPY"],
+        ["COPY", "v_mov_b32 v2, 0"],
+        ["v_mov_b32 v3, 0", "COPY", "s_wait_alu depctr_va_vdst(1)", "ds_store_b32 v1, v3"],
+        ["v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[24:31], 0", *["v_nop"] * 3, "COPY", "v_mov_b32 v16, 0"],
+    ],
+)
+def test_a_copy_that_llvm_took_for_an_alu_instruction_is_only_a_warning_in_compiled_code(lines):
+    def excuses(copy, is_compiled):
+        expert = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 0, 2), 2"
+        flow = flow_of(find_target("gfx1250"), [expert, *(line.replace("COPY", copy) for line in lines), "s_endpgm"])
+        return {Margins(flow, is_compiled).excuse(each) for each in possible_findings(flow) if not each.is_advice}
+
+    assert excuses("global_load_async_to_lds_b32 v1, v2, s[8:9]", is_compiled=True) == {True}
+    assert excuses("global_load_async_to_lds_b32 v1, v2, s[8:9]", is_compiled=False) == {False}
+    assert excuses("global_store_b32 v2, v1, s[8:9]", is_compiled=True) == {False}

@@ -1,6 +1,7 @@
 """The control-flow graph of the code that can be reached from one address."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from typing import NamedTuple
 
 from lanewise.isa.decoder import LONGEST, decoder
@@ -81,6 +82,16 @@ class Flow:
 
     def following(self, pc: int) -> list[int]:
         return self._successors.get(pc, [pc + self.effects[pc].instruction.size])
+
+    def altered(self, alter: Callable[[Effects], Effects]) -> "Flow":
+        """The same graph, with other effects."""
+        flow = copy(self)
+        flow.effects = {pc: alter(effects) for pc, effects in self.effects.items()}
+        flow.blocks = {
+            start: Block([(pc, flow.effects[pc]) for pc, _ in steps], successors)
+            for start, (steps, successors) in self.blocks.items()
+        }
+        return flow
 
     def _walk(self, pc: int, numbering: Numbering, addresses: dict[int, int]) -> None:
         image, target, wave_size, ranges, _ = self.code

@@ -6,9 +6,12 @@ the time that instructions really take.
 """
 
 import heapq
+from functools import cached_property
 
 from lanewise.codeobject import Kernel
-from lanewise.isa.effects import Effects, Trait
+from lanewise.isa.decoder import decoder
+from lanewise.isa.effects import Effects, Trait, effects_of
+from lanewise.isa.ordering.analysis import possible_findings
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Flow
 from lanewise.isa.ordering.rules import passes, wait_states
@@ -19,6 +22,7 @@ _JUMP_TIME = 4
 _TIMES = {"s_wait": LOAD_TIME, "s_barrier": LDS_TIME, "v_pk_": 2}  # by the start of the mnemonic
 _SLOW_TIME = 4  # of a WMMA, a transcendental or a vector memory instruction
 _LONGEST_ROUTE = 24
+_V_NOP = (0x7E000000).to_bytes(4, "little")
 _TUNED_LENGTH = 300  # instructions
 
 
@@ -79,8 +83,30 @@ class Margins:
                 pending += [(following, states) for following in flow.following(pc)]
         return max(lengths, default=0) - min(lengths, default=0) >= finding.severity
 
+    @cached_property
+    def _miscounted(self) -> set[tuple[object, ...]]:
+        """Before llvm/llvm-project#203292, gfx1250's copies to and from LDS were taken for vector ALU instructions."""
+        flow, copies = self._flow, Trait.COPIES_TO_LDS | Trait.COPIES_FROM_LDS
+        if flow.code.target.major < 12 or not any(each.traits & copies for each in flow.effects.values()):
+            return set()
+        instruction = decoder(flow.code.target, flow.code.wave_size).decode(_V_NOP)
+        assert instruction
+        idle = effects_of(instruction, flow.code.target, flow.code.wave_size)
+
+        def mistaken(effects: Effects) -> Effects:
+            as_alu = idle._replace(traits=Trait.VALU | effects.traits & Trait.EXPERT)
+            return as_alu if effects.traits & copies else effects
+
+        real, seen = (
+            {finding[:3] for finding in possible_findings(each) if finding.queue is None}
+            for each in (flow, flow.altered(mistaken))
+        )
+        return real - seen
+
+    def _is_overlooked(self, finding: Finding) -> bool:
+        return (finding.kind == "hazard" and self._has_longer_route(finding)) or finding[:3] in self._miscounted
+
     def excuse(self, finding: Finding) -> bool:
-        if self._is_compiled and finding.kind == "hazard" and self._has_longer_route(finding):
+        if finding.is_advice or (self._is_compiled and self._is_overlooked(finding)):
             return True
-        time = finding.tuned
-        return finding.is_advice or (time is not None and self.leaves(finding.first, finding.second, time))
+        return finding.tuned is not None and self.leaves(finding.first, finding.second, finding.tuned)
