@@ -150,4 +150,4 @@ def test_the_example_draws_its_plot(tmp_path):
 
 def test_a_missing_extra_is_named():
     script = "import sys; sys.modules['torch'] = None; import lanewise.torch"
-    assert "lanewise[torch]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "pip install torch" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

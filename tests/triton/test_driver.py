@@ -5,7 +5,6 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from triton import _internal_testing
 from triton.runtime._allocation import set_profile_allocator
 
 import lanewise as lw
@@ -28,7 +27,7 @@ def add(n=5001):
 
 def test_the_latest_target_and_options_apply_to_kernels_already_compiled():
     assert add().metadata.target.arch == "gfx942"
-    assert _internal_testing.is_hip_cdna3()
+    assert importlib.import_module("triton._internal_testing").is_hip_cdna3()  # it needs a driver when imported
     instructions = last_report().instructions
     activate("MI300X", max_instructions=instructions - 1)
     with pytest.raises(lw.KernelError, match="max_instructions"):
@@ -161,6 +160,6 @@ def test_refusals(device, monkeypatch):
     monkeypatch.setattr(
         lanewise.triton, "find_spec", lambda name: (name != "torch" and importlib.util.find_spec(name)) or None
     )
-    with pytest.raises(lw.Error, match=r"needs torch; .*lanewise\[triton\]"):
+    with pytest.raises(lw.Error, match=r"needs torch; .*triton extra"):
         activate("gfx950")
     assert add().metadata.target.arch == "gfx942"

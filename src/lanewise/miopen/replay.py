@@ -91,7 +91,7 @@ def run_on_cluster(jobs: Sequence[Job], threads: int | None, address: str) -> Ge
     try:
         from distributed import Client, as_completed
     except ImportError:
-        raise Error("--scheduler needs Dask: pip install 'lanewise[dask]'") from None
+        raise Error("--scheduler needs lanewise's dask extra: in a clone, pip install '.[dask]'") from None
     try:
         client = Client(address, timeout=_CONNECTING_SECONDS, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from lanewise.errors import Error
 
 if find_spec("torch") is None:
-    raise Error("lanewise.torch needs torch; install it with: pip install 'lanewise[torch]'")
+    raise Error("lanewise.torch needs torch; install it with: pip install torch")
 
 from lanewise.torch.emulation import Emulation, emulate
 

@@ -16,17 +16,18 @@ if TYPE_CHECKING:
 
 __all__ = ["activate", "last_report", "redirect_cuda"]
 
-_TRITON_SERIES = "3.9"  # its driver interface changes with every series
+_TRITON_SERIES = ("3.8", "3.9")  # the driver interface can change with any series
 
 
 def _require_triton() -> None:
-    remedy = "install it with: pip install 'lanewise[triton]'"
+    remedy = "install lanewise's triton extra: in a clone, pip install '.[triton]'"
     if missing := [name for name in ("triton", "torch") if find_spec(name) is None]:
         raise Error(f"running Triton kernels needs {' and '.join(missing)}; {remedy}")
     import triton
 
-    if not triton.__version__.startswith(f"{_TRITON_SERIES}."):
-        raise Error(f"Triton {triton.__version__} is installed, but lanewise needs {_TRITON_SERIES}; {remedy}")
+    if ".".join(triton.__version__.split(".")[:2]) not in _TRITON_SERIES:
+        series = f"{_TRITON_SERIES[0]} to {_TRITON_SERIES[-1]}"
+        raise Error(f"Triton {triton.__version__} is installed, but lanewise needs {series}; {remedy}")
     if triton.knobs.runtime.interpret:
         raise Error("TRITON_INTERPRET is set, so Triton would interpret kernels instead of compiling them; unset it")
 
