@@ -1,5 +1,6 @@
 """Directives for sections, data and symbols."""
 
+import posixpath
 import re
 import struct
 from collections.abc import Callable, Iterator
@@ -24,7 +25,9 @@ _FLAG_BITS = {"a": elf.ALLOC, "w": elf.WRITE, "x": elf.EXECUTE}
 _SYMBOL_KINDS = {"function": SymbolKind.FUNC, "object": SymbolKind.OBJECT, "notype": SymbolKind.NOTYPE}
 _MACROS = re.compile(r"\.(macro|endm|endmacro|exitm|purgem|altmacro|rept|irpc?|endr|if\w*|else\w*|endif|include)$")
 # These describe the source for a debugger or a linker, and change nothing that is loaded.
-_IGNORED = re.compile(r"\.(file|loc|loc_label|ident|addrsig|addrsig_sym|cfi_\w+)$")
+_IGNORED = re.compile(r"\.(loc_label|ident|addrsig|addrsig_sym|cfi_\w+)$")
+_FILE = re.compile(rf"(\d{{1,9}})\s+{_STRING.pattern}(?:\s+{_STRING.pattern})?")  # number, folder, name
+_LOCATION = re.compile(r"(\d{1,9})\s+(\d{1,9})")  # file, line
 _INTEGER_SIZES = {
     ".byte": 1, ".short": 2, ".2byte": 2, ".hword": 2, ".long": 4, ".int": 4, ".4byte": 4, ".quad": 8, ".8byte": 8,
 }  # fmt: skip
@@ -134,12 +137,30 @@ def _unescape(found: re.Match[bytes]) -> bytes:
     return bytes([(int(found[1], 8) if found[1] else int(found[2][-2:], 16)) & 0xFF])
 
 
+def _string_bytes(text: str) -> bytes:
+    return _ESCAPE.sub(_unescape, text.encode(errors="replace"))
+
+
+def _file(program: Program, cursor: Cursor) -> None:
+    if found := cursor.match(_FILE):
+        path = posixpath.join(*(_string_bytes(part) for part in found.groups()[1:] if part is not None))
+        program.source_files[int(found[1])] = path.partition(b"\0")[0].decode(errors="replace")
+    cursor.move_to(len(cursor.text))
+
+
+def _location(program: Program, cursor: Cursor) -> None:
+    """An excerpt may lack the .file that this refers to."""
+    if (found := cursor.match(_LOCATION)) and (file := program.source_files.get(int(found[1]))):
+        program.source_lines.setdefault(program.section.name, {})[program.section.size] = file, int(found[2])
+    cursor.move_to(len(cursor.text))
+
+
 def _strings(ending: bytes, program: Program, cursor: Cursor) -> None:
     for _ in _each(cursor):
         found = cursor.match(_STRING)
         if not found:
             raise cursor.error("expected a string in double quotes")
-        program.emit(_ESCAPE.sub(_unescape, found[1].encode(errors="replace")) + ending, cursor)
+        program.emit(_string_bytes(found[1]) + ending, cursor)
 
 
 def _space(program: Program, cursor: Cursor) -> None:
@@ -226,7 +247,7 @@ _DIRECTIVES: dict[str, Directive] = {
     **dict.fromkeys((".globl", ".global"), partial(_mark, "binding", Binding.GLOBAL)),
     ".weak": partial(_mark, "binding", Binding.WEAK), ".local": partial(_mark, "binding", Binding.LOCAL),
     **{f".{kind.name.lower()}": partial(_mark, "visibility", kind) for kind in Visibility if kind},
-    ".type": _type, ".size": _size, ".set": _set, ".equ": _set, ".end": _end,
+    ".type": _type, ".size": _size, ".set": _set, ".equ": _set, ".end": _end, ".file": _file, ".loc": _location,
     ".comm": partial(_common, Binding.GLOBAL), ".lcomm": partial(_common, Binding.LOCAL),
     ".amdgcn_target": kernels.check_target, ".amdhsa_code_object_version": kernels.set_version,
     ".amdhsa_kernel": kernels.read_descriptor, ".amdgpu_metadata": kernels.read_metadata,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lanewise import codeobject
 from lanewise.codeobject import Binding, Relocation, RelocationKind, Section, Symbol, SymbolKind, Visibility, elf
+from lanewise.codeobject.line_writer import line_sections
 from lanewise.errors import Error
 from lanewise.isa.assembler.instructions import Assembled, assemble_instruction
 from lanewise.isa.assembler.reading import Code
@@ -54,6 +55,8 @@ class Program:
         self.lines: Iterator[Code] = iter(())  # those still to come; a directive that opens a block takes its own
         self.at_end: list[Callable[[], None]] = []
         self.line_numbers: dict[tuple[str, int], int] = {}  # of each instruction, by its section and offset
+        self.source_files: dict[int, str] = {}
+        self.source_lines: dict[str, dict[int, tuple[str, int]]] = {}  # from .loc, by section and offset
         self._size = 0
         self._counts_registers = False
         self._assembled: dict[str, Assembled] = {}
@@ -202,9 +205,10 @@ class Program:
         names = [name for name in (*self.scope.labels, *self.attributes) if not name.startswith(".L")]
         kept = {elf.ABSOLUTE, *(section.name for section in sections)}
         symbols = [symbol for symbol in map(self._symbol, dict.fromkeys(names)) if symbol.section in kept]
+        debug, places = line_sections(sections, self.source_lines)
         try:
             data = codeobject.write(
-                sections, symbols, relocations, self.metadata, flags=self.flags, version=self.version
+                sections + debug, symbols, relocations + places, self.metadata, flags=self.flags, version=self.version
             )
             codeobject.read(data, self.target)  # which checks the metadata against the kernels
         except Error as error:
