@@ -1,4 +1,4 @@
-"""What tests need from outside the project. Each helper skips, with the reason, where that is missing."""
+"""What several folders of tests share. A helper that needs something from outside skips where that is missing."""
 
 import gzip
 import json
@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from lanewise.isa.ordering.files import check_file
 
 
 def reference_path(name):
@@ -34,3 +36,8 @@ def run_tool(name, *arguments, stdin=b""):
     result = subprocess.run([llvm_tool(name), *map(str, arguments)], input=stdin, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     return result.stdout
+
+
+def strict_findings(code):
+    """What `lanewise check --strict` says of a code object."""
+    return [verdict.lines for checked in check_file("code", code) for verdict in checked.verdicts]

@@ -73,6 +73,7 @@ FEATURES = {
     "known_fp8_conversion": "the overflow and NaN rules of conversions to 8-bit floats are established",
     "late_transcendentals": "hardware does not hold back a VALU that reads a transcendental result too early",
     "sgpr_read_hazard": "after a VALU has read an SGPR, a new value in it needs an s_wait_alu",
+    "coexecution": "vector instructions run beside a WMMA or a transcendental, and software keeps them apart",
     "e5m3": "CLAMP makes fp8 conversions use the unsigned E5M3 format",
     "split_tf32": "AMD's libraries compute TF32 as three bf16 products",
     "wide_lds": "LDS has 64 banks, not 32",
@@ -135,7 +136,7 @@ GFX1201 = Target(
 GFX1250 = Target(
     "gfx1250", 0x49, "gfx1250", "cdna5", 12, (32,), 320 * KIB, 256, vgprs=1024,
     features=_features(f"{_RDNA} architected_ids aligned_tuples kernarg_preload clusters wide_buffers global_scratch")
-    | _features("wide_lds split_tf32 e5m3"),
+    | _features("wide_lds split_tf32 e5m3 coexecution"),
     products=("MI450", "MI455X"),
 )  # fmt: skip
 

@@ -7,7 +7,7 @@ import lanewise as lw
 from lanewise import language as kl
 from lanewise.formats import E5M3
 from lanewise.targets import TARGETS
-from tests.support import run_tool
+from tests.support import run_tool, strict_findings
 
 
 @lw.kernel
@@ -56,7 +56,9 @@ EVERY = [inst for target in TARGETS for wave in target.wave_sizes for inst in lw
 
 @pytest.mark.parametrize("inst", EVERY, ids=lambda inst: f"{inst.target}-{inst.wave}-{inst.name}")
 def test_every_instruction(inst, tmp_path):
-    (tmp_path / "k.hsaco").write_bytes(check(inst).code)
+    code = check(inst).code
+    assert strict_findings(code) == []
+    (tmp_path / "k.hsaco").write_bytes(code)
     listing = run_tool("llvm-objdump", "-d", f"--mattr=+wavefrontsize{inst.wave}", tmp_path / "k.hsaco")
     assert inst.name in listing.decode().split()
 

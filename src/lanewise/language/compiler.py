@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -40,6 +40,13 @@ def _quoted(text: str) -> str:
     return f'"{"".join(escaped)}"'
 
 
+def _cached(make: Callable[[], bytes], *inputs: str | bytes) -> bytes:
+    key = "kernel-" + cache.digest(*inputs)
+    if (made := cache.read(key)) is None:
+        cache.write(key, made := make())
+    return made
+
+
 class _Build(NamedTuple):
     source_ir: str
     code: bytes
@@ -67,30 +74,40 @@ class Compiled:
     def _emit(self, text: str, output: Literal["object", "assembly", "ir"]) -> bytes:
         from llvmlite import __version__
 
-        # LLVM 22 leaves out the wait states that a dual instruction needs after a WMMA on this generation.
-        dual_issue = self.target.generation != "cdna5" or not re.search(r"@llvm\.amdgcn\.s?wmma", text)
+        # LLVM 22 keeps no dual instruction apart from a WMMA, and doing without them is quicker than padding them.
+        dual_issue = not (self.target.has("coexecution") and re.search(r"@llvm\.amdgcn\.s?wmma", text))
         features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
         if self.target.major == 9:  # widening an f16 once, for packed f32 FMAs, takes fewer instructions
             features = "-fma-mix-insts"
-        key = "kernel-" + cache.digest(__version__, f"{self.target} {features} {dual_issue} {output}", text)
-        if (cached := cache.read(key)) is not None:
-            return cached
-        from lanewise.llvm.backend import emit_amdgpu
 
-        try:
-            emitted = emit_amdgpu(text, self.target.name, features, output, dual_issue=dual_issue)
-        except RuntimeError as error:
-            if "dominate" not in str(error) and "undefined value" not in str(error):
-                raise
-            raise CompileError(
-                f"kernel {self.name} uses a run-time value outside the branch, loop or compilation that made it; "
-                "hand values on in variables, and not through globals or caches"
-            ) from error
-        cache.write(key, emitted)
-        return emitted
+        def run_llvm() -> bytes:
+            from lanewise.llvm.backend import emit_amdgpu
+
+            try:
+                return emit_amdgpu(text, self.target.name, features, output, dual_issue=dual_issue)
+            except RuntimeError as error:
+                if "dominate" not in str(error) and "undefined value" not in str(error):
+                    raise
+                raise CompileError(
+                    f"kernel {self.name} uses a run-time value outside the branch, loop or compilation that made it; "
+                    "hand values on in variables, and not through globals or caches"
+                ) from error
+
+        return _cached(run_llvm, __version__, f"{self.target} {features} {dual_issue} {output}", text)
+
+    def _assembly(self, text: str) -> str:
+        from lanewise.language.padding import padded
+
+        assembly = self._emit(text, "assembly").decode()
+        return padded(assembly) if self.target.has("coexecution") else assembly
 
     def _build(self, text: str) -> _Build:
         code = codeobject.link(self._emit(text, "object"))
+        if self.target.has("coexecution"):
+            from lanewise.language import padding
+
+            mend = partial(padding.mended, code, partial(self._assembly, text))
+            code = _cached(mend, padding.rules_text(), code)
         return _Build(text, code, read_resources(codeobject.read(code, self.target).kernel(self.name)))
 
     @cached_property
@@ -112,7 +129,7 @@ class Compiled:
 
     @property
     def assembly(self) -> str:
-        return self._emit(self._best.source_ir, "assembly").decode()
+        return self._assembly(self._best.source_ir)
 
     @property
     def ir(self) -> str:

@@ -408,7 +408,12 @@ _CDNA5 = [
     Rule(_WMMA_FACTOR, _XDL_WRITES, Side(Trait.MATRIX, _operands("src0", "src1"), _XDL_WMMA), 9, _coexecuting),
     Rule(_WMMA_FACTOR, _XDL_WRITES, Side(Trait.MATRIX, _operands("src2"), "v_swmmac"), 9, _coexecuting),
     *(each for rule in _BESIDE_WMMA + _BESIDE_TRANSCENDENTAL for each in _as_llvm_22_keeps(rule)),
-]
+    # No version of LLVM keeps this one, and llvm/llvm-project#222932 reports wrong results from that.
+    Rule(
+        "overwriting a WMMA's C", Side(Trait.MATRIX, _addend, "v_wmma_bf16f32"), _VALU_WRITES_VGPR, 8, _coexecuting,
+        is_advice=True,
+    ),
+]  # fmt: skip
 
 
 @cache

@@ -1,0 +1,48 @@
+"""Adding the wait states that LLVM 22 leaves out where vector instructions run beside a WMMA or a transcendental.
+
+llvmlite has no way to ask for a `v_nop`, so they go into LLVM's assembly, which our own assembler then builds.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from lanewise import codeobject
+from lanewise.codeobject import CodeObject
+from lanewise.isa.assembler import assemble, assemble_program
+from lanewise.isa.assembler.program import TEXT
+from lanewise.isa.ordering import rules
+from lanewise.isa.ordering.analysis import flow_of, possible_findings
+
+
+def rules_text() -> bytes:
+    """For the key of a cached result, which new rules must change."""
+    return Path(rules.__file__).read_bytes()
+
+
+def missing_wait_states(code: CodeObject) -> dict[int, int]:
+    """By offset from the entry of the only kernel, how many `v_nop`s must come before the instruction there."""
+    (kernel,) = code.kernels.values()
+    flow = flow_of(code, bytes(code.image(0)), kernel.start, kernel.descriptor.wave_size)
+    missing: dict[int, int] = {}
+    for finding in sorted(possible_findings(flow, ["hazard"]), key=lambda each: (each.second, -each.severity)):
+        # Padding earlier in the same block, after the first instruction, serves this one too.
+        start = max((pc for pc in flow.blocks if pc <= finding.second), default=0)
+        since = finding.first + 1 if start <= finding.first < finding.second else start
+        given = sum(count for pc, count in missing.items() if since <= pc <= finding.second)
+        if finding.severity > given:
+            missing[finding.second] = missing.get(finding.second, 0) + finding.severity - given
+    return {pc - kernel.entry: count for pc, count in missing.items()}
+
+
+def padded(assembly: str) -> str:
+    code, program = assemble_program(assembly, None, wave=None, file="LLVM's assembly")
+    lines = assembly.split("\n")
+    for offset, count in missing_wait_states(codeobject.read(code)).items():
+        at = program.line_numbers[TEXT, offset] - 1
+        lines[at] = "\tv_nop\n" * count + lines[at]
+    return "\n".join(lines)
+
+
+def mended(code: bytes, padded_assembly: Callable[[], str]) -> bytes:
+    """Most kernels lack nothing, and LLVM need not run again for those."""
+    return assemble(padded_assembly()) if missing_wait_states(codeobject.read(code)) else code
