@@ -4,16 +4,15 @@ The kernels are unrolled by clang, with constants that differ from step to step 
 Each figure is for a new process, so nothing is remembered from an earlier call.
 """
 
-import os
-import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
 import lanewise as lw
-from benchmarks.timing import best_of, duration, print_table
+from benchmarks.timing import duration, output_of, print_table, process_time
 from lanewise import codeobject
 
 KERNEL = """
@@ -41,27 +40,16 @@ start = time.perf_counter()
 function(data, sys.argv[3])
 print(time.perf_counter() - start)
 """
-BYTECODE = TemporaryDirectory()
-ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": BYTECODE.name}
-
-
-def output_of(*command: object, stdin: str = "") -> bytes:
-    arguments = list(map(str, command))
-    return subprocess.run(arguments, input=stdin.encode(), stdout=subprocess.PIPE, env=ENVIRONMENT, check=True).stdout
-
-
-def process_time(*command: object) -> float:
-    return best_of(lambda: output_of(*command), repeats=4)
 
 
 def first_call_time(function: str, path: Path, target: str) -> float:
     return min(float(output_of(sys.executable, "-c", FIRST_CALL, function, path, target)) for _ in range(3))
 
 
-def unrolled_kernels(folder: Path) -> list[Path]:
+def unrolled_kernels(folder: Path, sizes: Sequence[int] = (220, 730, 2200)) -> list[Path]:
     """Kernels of about 3,000, 10,000 and 30,000 instructions."""
     paths = []
-    for steps in (220, 730, 2200):
+    for steps in sizes:
         paths.append(folder / f"unrolled_{steps}.co")
         output_of(
             "clang-22", "-x", "hip", "--offload-arch=gfx942", "--cuda-device-only", "-nogpuinc", "-nogpulib", "-O1",

@@ -5,22 +5,17 @@ PATH is matrix_calculator.py from github.com/ROCm/amd_matrix_instruction_calcula
 
 import contextlib
 import io
-import os
 import runpy
-import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import click
 
 import lanewise as lw
-from benchmarks.timing import best_of, duration, print_table
+from benchmarks.timing import best_of, duration, print_table, process_time
 
-BYTECODE = TemporaryDirectory()
 SMALL, LARGE, SPARSE = "v_mfma_f32_16x16x16_f16", "v_mfma_f32_32x32x4_2b_f16", "v_smfmac_f32_32x32x32_fp8_fp8"
 
 # What is asked, then the arguments of lanewise and of the calculator.
@@ -45,13 +40,6 @@ CALLS = [
 ]
 
 
-def process(*arguments: str | Path) -> Callable[[], object]:
-    """Both programs may cache their bytecode, as installed packages have it."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    environment["PYTHONPYCACHEPREFIX"] = BYTECODE.name
-    return partial(subprocess.run, [sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True, env=environment)
-
-
 def call_main(main: Callable[[], int], arguments: list[str]) -> None:
     with patch.object(sys, "argv", ["calculator", *arguments]), contextlib.redirect_stdout(io.StringIO()):
         assert main() == 0
@@ -66,10 +54,10 @@ def beside(ours: float, theirs: float) -> list[str]:
 def main(calculator: str | None) -> None:
     rows = []
     for question, ours, theirs in PROCESSES:
-        seconds = best_of(process("-m", "lanewise", *ours.split(), "--target", "gfx942"))
+        seconds = process_time(sys.executable, "-m", "lanewise", *ours.split(), "--target", "gfx942")
         rows.append([question, duration(seconds)])
         if calculator:
-            rows[-1] += beside(seconds, best_of(process(calculator, "-a", "gfx942", *theirs.split())))
+            rows[-1] += beside(seconds, process_time(sys.executable, calculator, "-a", "gfx942", *theirs.split()))
     print_table(["Whole process", "lanewise", *(["calculator", "speed-up"] if calculator else [])], rows)
 
     rows = []
@@ -79,7 +67,7 @@ def main(calculator: str | None) -> None:
         rows.append([question, duration(seconds)])
         if calculator and their_main:
             arguments = ["-a", "gfx942", *theirs.split()]
-            rows[-1] += beside(seconds, best_of(process(calculator, *arguments)))
+            rows[-1] += beside(seconds, process_time(sys.executable, calculator, *arguments))
             rows[-1] += beside(seconds, best_of(partial(call_main, their_main, arguments)))
     peer = ["calculator", "speed-up", "calculator, already imported", "speed-up"] if calculator else []
     print_table(["From Python, with the instruction's lookup", "lanewise", *peer], rows)

@@ -1,9 +1,16 @@
 """What every benchmark shares: timing, and printing a Markdown table."""
 
+import os
+import subprocess
 from collections.abc import Callable, Sequence
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from lanewise.cli.tables import Table, as_markdown
+
+# An installed package starts from bytecode, so timed processes keep theirs.
+_BYTECODE = TemporaryDirectory()
+_ENVIRONMENT = {"PYTHONPYCACHEPREFIX": _BYTECODE.name, **os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def best_of(action: Callable[[], object], repeats: int = 5, at_least: float = 0.02) -> float:
@@ -16,6 +23,18 @@ def best_of(action: Callable[[], object], repeats: int = 5, at_least: float = 0.
             calls += 1
         best = min(best, elapsed / calls)
     return best
+
+
+def once(action: Callable[[], object]) -> float:
+    return best_of(action, repeats=1, at_least=0)
+
+
+def output_of(*command: object, stdin: str = "", **environment: str) -> bytes:
+    return subprocess.check_output(list(map(str, command)), input=stdin.encode(), env=_ENVIRONMENT | environment)
+
+
+def process_time(*command: object, repeats: int = 4, **environment: str) -> float:
+    return best_of(lambda: output_of(*command, **environment), repeats)
 
 
 def duration(seconds: float) -> str:

@@ -22,7 +22,6 @@ import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +29,7 @@ import torch
 import triton
 from threadpoolctl import threadpool_limits
 
-from benchmarks.timing import best_of, duration, print_table
+from benchmarks.timing import best_of, duration, once, print_table
 from lanewise.triton import activate, last_report
 from tests.triton import kernels
 
@@ -135,12 +134,6 @@ FIRST_LAUNCHES: dict[str, Callable[[], Launch]] = {
     "softmax": partial(softmax, 1),
     "attention": partial(attention, 1, 128),
 }
-
-
-def once(action: Callable[[], object]) -> float:
-    start = perf_counter()
-    action()
-    return perf_counter() - start
 
 
 def prepared(name: str, size: int) -> Launch:
