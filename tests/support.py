@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,18 @@ def run_tool(name, *arguments, stdin=b""):
 def strict_findings(code):
     """What `lanewise check --strict` says of a code object."""
     return [verdict.lines for checked in check_file("code", code) for verdict in checked.verdicts]
+
+
+def start_python(script, *arguments, **environment):
+    """In a process of its own, which can import the tests. Standard error goes with standard output."""
+    return subprocess.Popen(
+        [sys.executable, "-c", script, *map(str, arguments)], cwd=Path(__file__).parents[1],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+    )  # fmt: skip
+
+
+def output_of(process, status=0):
+    output = process.communicate()[0]
+    assert process.returncode == status, output
+    return output

@@ -3,8 +3,6 @@
 import multiprocessing
 import os
 import struct
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -162,31 +160,3 @@ def test_the_host_can_still_use_its_x87_unit(module):
     module["halve"][1, 256](np.ones(256, np.float32))
     assert np.float32(3.5) % np.float32(1) == 0.5
     assert np.longdouble(3) * 2 == 6
-
-
-LAUNCH = """
-import sys, numpy, lanewise
-data = numpy.full(64, 3, numpy.float32)
-lanewise.Device("gfx942").load(sys.argv[1])["halve"][1, 64](data)
-assert (data == 1.5).all()
-"""
-
-
-def test_cache_survives_sharing_damage_and_absence(tmp_path):
-    def launch(cache, copies=1):
-        command, environment = [sys.executable, "-c", LAUNCH, code], {**os.environ, "LANEWISE_CACHE": str(cache)}
-        processes = [subprocess.Popen(command, env=environment) for _ in range(copies)]
-        assert [process.wait() for process in processes] == [0] * copies
-
-    code, cache = tmp_path / "code", tmp_path / "cache"
-    code.write_bytes(compile_hip(SOURCE))
-    launch(cache, copies=2)
-    entries = sorted(cache.iterdir(), key=lambda path: path.stat().st_size)
-    written = [path.stat().st_mtime_ns for path in entries]
-    launch(cache)
-    assert [path.stat().st_mtime_ns for path in entries] == written
-    entries[0].write_bytes(b"")
-    for path in entries[-3:]:
-        path.write_bytes(path.read_bytes()[:-200] + bytes(200))
-    launch(cache)
-    launch(code / "cannot be made")

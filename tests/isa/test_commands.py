@@ -15,6 +15,7 @@ def run(*arguments, stdin=None):
 def test_an_instruction_is_shown_with_its_bytes():
     result = run("asm", "-t", "MI300X", "V_MOV_B32 V0, 1")
     assert result.output.split() == ["v_mov_b32_e32", "v0,", "1", ";", "0x0000:", "81", "02", "00", "7e"]
+    assert run("asm", "-t", "MI300X", "v_mov_b32", "v0,", "1").output == result.output
     result = run("asm", "--target", "gfx1100", "--wave", 64, "--json", "-", stdin="v_cmp_eq_u32 vcc, v0, v1\r\n")
     assert json.loads(result.output) == [{"address": 0, "bytes": "0003947c", "text": "v_cmp_eq_u32_e32 vcc, v0, v1"}]
 
@@ -55,4 +56,10 @@ def test_mixed_up_inputs(tmp_path):
     assert "lanewise asm" in run("disasm", "-t", "gfx942", tmp_path / "k.s").output
     assert "cannot read" in run("asm", tmp_path / "missing.s").output
     assert "cannot read" in run("disasm", tmp_path).output
+    assert "cannot read v_add.s" in run("asm", "v_add.s").output
+    assert "give one file" in run("disasm", tmp_path / "k.co", tmp_path / "k.co").output
+    assert "k.co: the code is for gfx942" in run("disasm", "-t", "gfx950", tmp_path / "k.co").output
+    assert "Is a directory" in run("asm", tmp_path / "k.s", "-o", tmp_path).output
+    assert "over the source" in run("asm", tmp_path / "k.s", "-o", tmp_path / "k.s").output
+    assert (tmp_path / "k.s").read_text() == KERNEL
     assert "neither a byte" in run("disasm", "-t", "gfx942", "123").output

@@ -78,11 +78,16 @@ def test_assembly_and_ir(tmp_path, name, expected):
 def test_compile_names_what_is_wrong(tmp_path):
     (tmp_path / "broken.py").write_text("import lanewise\nvalue = 1 / 0\n")
     (tmp_path / "syntax.py").write_text("def (:\n")
+    (tmp_path / "exits.py").write_text("raise SystemExit\n")
+    (tmp_path / "k.hip").write_text("__global__ void k() {}\n")
     for message, arguments in {
         "its kernels are gemm": [f"{GEMM}:gem"],
         "no file": [tmp_path / "absent.py:k"],
         "value = 1 / 0": [tmp_path / "broken.py:k"],
         "SyntaxError": [tmp_path / "syntax.py:k"],
+        "exits when it is imported": [tmp_path / "exits.py"],
+        "is not Python": [tmp_path / "k.hip"],
+        "written as f16": [GEMM, "-a", "a=f16[64x64]"],
         "NAME=VALUE": [GEMM, "-a", "blocks=3"],
         "the block is a multiple": [GEMM, "-a", "block=8,8,8"],
         "over a Python file": [GEMM, "-o", tmp_path / "broken.py"],

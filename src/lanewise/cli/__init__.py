@@ -1,5 +1,6 @@
 """The `lanewise` command. Each module of `lanewise.cli.commands` is a subcommand, loaded only when it runs."""
 
+import errno
 import os
 from importlib import import_module
 
@@ -25,6 +26,12 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Error as error:
             raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("there is not enough memory") from error
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise click.ClickException(f"cannot write the output: {error.strerror}") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

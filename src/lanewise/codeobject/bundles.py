@@ -9,6 +9,7 @@ from struct import Struct
 from lanewise.codeobject import elf
 from lanewise.codeobject.elf import cut
 from lanewise.errors import Error
+from lanewise.host_memory import require_memory
 
 MAX_DECOMPRESSED_BYTES = 1 << 31
 _BUNDLE, _COMPRESSED, _BITCODE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB", b"BC\xc0\xde"
@@ -92,6 +93,7 @@ def _decompress(data: bytes, start: int) -> tuple[bytes, int]:
     if not 0 < size <= MAX_DECOMPRESSED_BYTES:
         raise Error(f"the bundle decompresses to {size:,} bytes; the limit is {MAX_DECOMPRESSED_BYTES:,}")
     stream = cut(data, start, whole_size, "the compressed bundle")[8 + sizes.size :]
+    require_memory(size, "decompressing the bundle")
     try:
         if method == 0:
             inflated = zlib.decompressobj().decompress(stream, size)

@@ -84,7 +84,7 @@ class RelocationKind(IntEnum):
     def is_pc_relative(self) -> bool:
         return self.uses_got or (self.name.startswith("REL") and self is not RelocationKind.RELATIVE64)
 
-    def patch(self, data: bytearray, offset: int, value: int) -> None:
+    def patch(self, data: bytearray | memoryview, offset: int, value: int) -> None:
         """Store this kind's part of `value`, from which any subtraction of the place has been done."""
         size = 8 if self.name.endswith("64") else 4
         if self is RelocationKind.REL16:  # a branch counts words from the next instruction

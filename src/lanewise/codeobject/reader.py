@@ -13,6 +13,7 @@ from lanewise.codeobject.linker import link
 from lanewise.codeobject.metadata import Kernel, kernel_records, make_kernel
 from lanewise.codeobject.names import find_symbol
 from lanewise.errors import Error
+from lanewise.host_memory import reporting_shortage, require_memory
 from lanewise.targets import SIBLINGS, TARGETS, Target, find_target
 
 MAX_FILE_BYTES = 1 << 32
@@ -105,7 +106,12 @@ class CodeObject:
 
     def image(self, base: int) -> bytearray:
         """The memory of the code object when it is loaded at address `base`."""
-        image, file = bytearray(self.image_size), self._file
+        self.load_into(image := bytearray(self.image_size), base)
+        return image
+
+    def load_into(self, image: bytearray | memoryview, base: int) -> None:
+        """`image` starts as zeros, so the pages of a large variable without contents are never touched."""
+        file = self._file
         for load in self._loads:
             image[load.address : load.address + load.file_size] = self.data[load.offset : load.offset + load.file_size]
         for table in file.sections:
@@ -116,7 +122,6 @@ class CodeObject:
                         raise Error(f"the relocation R_AMDGPU_{kind.name} is for a linker, and cannot be loaded")
                     start = base if kind is RelocationKind.RELATIVE64 else _loaded_address(symbol, base)
                     kind.patch(image, offset, start + addend)
-        return image
 
     @cached_property
     def _lines(self) -> list[LineRange]:
@@ -144,6 +149,7 @@ def _contents(path: Path) -> bytes:
             raise Error("not a regular file")
         if size > MAX_FILE_BYTES:
             raise Error(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        require_memory(size, "reading it")
         return path.read_bytes()
     except (OSError, ValueError) as error:
         raise Error(f"cannot be read: {getattr(error, 'strerror', error)}") from error
@@ -182,6 +188,7 @@ def _select(data: bytes, target: Target | None) -> list[CodeObject]:
     return found
 
 
+@reporting_shortage("the code object")
 def read_all(source: Source, target: Target | str | None = None) -> list[CodeObject]:
     """One code object for each translation unit that has code for `target` (by default, the file's only target)."""
     chosen = None if target is None else find_target(target)

@@ -20,6 +20,7 @@ from lanewise.emulator.program import Program
 from lanewise.emulator.residence import Dimensions, Shape
 from lanewise.emulator.state import round_up
 from lanewise.errors import Error, KernelError
+from lanewise.host_memory import reporting_shortage
 from lanewise.isa.ordering.analysis import KINDS
 from lanewise.targets import MAX_WORKGROUP_SIZE, Target, find_target
 
@@ -81,6 +82,7 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self.target}, {self.threads} threads>"
 
+    @reporting_shortage("the module")
     def load(self, source: Source) -> "Module":
         """Load a code object, an offload bundle, or a host file with bundles in it, from a path or bytes."""
         return Module(self, codeobject.read_all(source, self.target))
@@ -109,7 +111,7 @@ class _Image:
         memory = np.zeros(code.image_size + _PAGE, np.uint8)
         self.base = round_up(memory.ctypes.data, _PAGE)
         self.bytes = memory[self.base - memory.ctypes.data :][: code.image_size]
-        self.bytes[:] = np.frombuffer(code.image(self.base), np.uint8)
+        code.load_into(self.bytes.data, self.base)
         self.spans = [
             Span(
                 self.base + start,
@@ -224,6 +226,7 @@ class Kernel:
             raise KernelError("limit", f"the grid has {math.prod(grid):,} workgroups; the limit is {MAX_WORKGROUPS:,}")
         return grid[0] // shape.cluster[0], grid[1] // shape.cluster[1], grid[2] // shape.cluster[2]
 
+    @reporting_shortage("the launch")
     def launch(
         self,
         grid: Size,

@@ -22,11 +22,12 @@ from lanewise.emulator.state import Activity, Launch, Status
 from lanewise.errors import KernelError
 
 _SLICE = 300_000  # fuel: a few milliseconds
+_LONG_SLICE = 1_500_000  # while workgroups keep ending
 _FIRST_SLICE = 8_000  # before other threads are worth starting
 _SPIN_SLICE = 2_000
 # Rounds in which no workgroup ends, after which more are let in.
 _SPINNING_PATIENCE, _POLLING_PATIENCE, _PATIENCE = 16, 32, 512
-_MAX_RESIDENT_BYTES = 4 << 30
+_MAX_RESIDENT_BYTES, _MAX_IDLE_BYTES = 4 << 30, 256 << 20
 
 
 class Report(NamedTuple):
@@ -137,15 +138,15 @@ class Dispatch:
         One at a time is enough unless they wait for each other, so more become resident only when none of those here
         ends: quickly if they do nothing but poll, and otherwise slowly, as they may just be long.
         """
-        stalls = 0
+        stalls, progressed = 0, False
         spinners: set[Residence] = set()
         seen: set[int] = set()
         while resident and not self._failure:
-            progressed, activity = False, 0
+            fuel, progressed, activity = _LONG_SLICE if progressed and len(resident) == 1 else _SLICE, False, 0
             for residence in list(resident):
                 slot = residence.slot
                 finished, slot.activity = slot.finished, 0
-                if not self._run_slice(residence, _SPIN_SLICE if residence in spinners else _SLICE):
+                if not self._run_slice(residence, _SPIN_SLICE if residence in spinners else fuel):
                     resident.remove(residence)
                 progressed |= slot.finished != finished
                 activity |= slot.activity
@@ -214,6 +215,7 @@ class Dispatch:
 
     def run(self, threads: int) -> Report:
         first = self._admit()
+        threads = min(threads, _MAX_RESIDENT_BYTES // first.memory.size or 1)
         try:
             if self._run_slice(first, _FIRST_SLICE):
                 self._run_on_threads(first, 1 if any(watch.is_serial for watch in self._watches.values()) else threads)
@@ -227,7 +229,9 @@ class Dispatch:
         flags = list(self.program.approximate.items())
         approximate = sorted(name for name, flag in flags if any(slot.approximate[flag] for slot in slots))
         report = Report(sum([slot.instructions for slot in slots]), tuple(approximate))
-        idle_residences(self.program, self.shape).extend(self._residences[:threads])
+        idle_residences(self.program, self.shape).extend(
+            self._residences[: min(threads, _MAX_IDLE_BYTES // first.memory.size)]
+        )
         if self.arguments.hostcall:
             self.arguments.hostcall.release()
         return report

@@ -12,6 +12,7 @@ from lanewise.emulator import state
 from lanewise.emulator.observer import Observer
 from lanewise.emulator.program import Program
 from lanewise.emulator.state import Barrier, Slot, Wave, round_up
+from lanewise.host_memory import require_memory
 from lanewise.isa.instruction import EXEC, TTMP
 
 Dimensions = tuple[int, int, int]
@@ -51,7 +52,9 @@ class Residence:
         lane_pitch = round_up(lane_bytes, 16) | 16 if lane_bytes else 0
         wave_scratch, group_lds = round_up(lane_pitch * machine.wave_size, 128), round_up(shape.lds_bytes, _LDS_GRANULE)
 
-        self.memory = np.zeros(count * (wave_pitch + wave_scratch) + groups * group_lds + 64, np.uint8)
+        size = count * (wave_pitch + wave_scratch) + groups * group_lds + 64
+        require_memory(size, f"a workgroup of kernel {program.kernel.name}, with its registers, LDS and scratch,")
+        self.memory = np.zeros(size, np.uint8)
         start = round_up(self.memory.ctypes.data)
         lds = start + count * wave_pitch
         scratch = lds + groups * group_lds

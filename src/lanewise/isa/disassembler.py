@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lanewise import codeobject
 from lanewise.codeobject import CodeObject, elf
 from lanewise.errors import Error
+from lanewise.host_memory import reporting_shortage
 from lanewise.isa.decoder import LONGEST, decoder
 from lanewise.isa.printer import format_instruction
 from lanewise.isa.syntax.source import NAME
@@ -25,6 +26,7 @@ class Entry(NamedTuple):
     text: str
 
 
+@reporting_shortage("the listing")
 def disassemble(code: Code, target: Target | str | None = None, *, wave: int | None = None) -> str:
     """One instruction a line. Bytes that decode to nothing appear as `.long`.
 

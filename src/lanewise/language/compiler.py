@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from lanewise import codeobject, llvm
 from lanewise.errors import Error
+from lanewise.host_memory import reporting_shortage
 from lanewise.language.dtypes import DType, boolean, i32, i64
 from lanewise.language.errors import CompileError, Place, describe, error_at, place_of
 from lanewise.language.integers import Sum
@@ -240,6 +241,7 @@ def _module(trace: Trace, arguments: _Arguments, home: Place) -> str:
     ])  # fmt: skip
 
 
+@reporting_shortage("compiling")
 def compile_kernel(
     function: Callable[..., Any],
     parameters: Mapping[str, Specialization],
@@ -261,7 +263,7 @@ def compile_kernel(
         bound = inspect.BoundArguments(inspect.signature(function), values)
         try:
             result = function(*bound.args, **bound.kwargs)
-        except CompileError:
+        except (CompileError, MemoryError):
             raise
         except Exception as error:
             # Only a function whose source cannot be found runs as plain Python, and so gets here.

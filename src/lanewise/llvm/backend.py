@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-import llvmlite.binding as binding
+from lanewise.errors import Error
+from lanewise.host_memory import require_memory
+
+try:
+    import llvmlite.binding as binding
+except OSError as error:  # what the system's loader said, such as that memory is short, is the context
+    raise Error(f"LLVM cannot be loaded: {error.__context__ or error}") from error
 
 VERSION = ".".join(map(str, binding.llvm_version_info))
 Output = Literal["object", "assembly", "ir"]
@@ -16,6 +22,7 @@ binding.initialize_all_asmprinters()
 # LLVM's global context is not thread-safe, and one compilation is many calls.
 lock = threading.RLock()
 _unloaded: list[bytes] = []
+_WORKING_BYTES, _BYTES_PER_CHARACTER = 32 << 20, 64  # that LLVM needs at most
 
 
 def this_processor() -> tuple[str, str, frozenset[str]]:
@@ -33,6 +40,7 @@ def _machine(triple: str, cpu: str, features: str, level: int) -> binding.Target
 
 def emit(text: str, triple: str, cpu: str, features: str, *, optimize: bool, output: Output = "object") -> bytes:
     """Compile IR to a relocatable object. Without `optimize`, only variables are promoted before code generation."""
+    require_memory(_WORKING_BYTES + _BYTES_PER_CHARACTER * len(text), "compiling")
     with lock, binding.create_context() as context, binding.parse_assembly(text, context) as module:
         machine = _machine(triple, cpu, features, 3 if optimize else 2)
         module.triple, module.data_layout = triple, str(machine.target_data)
@@ -67,6 +75,7 @@ def _engine() -> binding.ExecutionEngine:
 
 
 def load_objects(objects: Iterable[bytes]) -> None:
+    require_memory(_WORKING_BYTES, "loading compiled code")
     with lock:
         # An unresolved symbol aborts the process, so objects that Ctrl-C left out go in with the next lot.
         _unloaded.extend(objects)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from lanewise.errors import Error
 from lanewise.formats import Format, find_format
+from lanewise.host_memory import reporting_shortage, require_memory
 from lanewise.runtime.arrays import as_numpy
 
 Array = NDArray[Any]
-_ALWAYS_FITS = 1 << 26  # bytes
 
 
 def is_tensor(value: object) -> bool:
@@ -63,14 +63,7 @@ def whole_numbers(value: Any, name: str, count: int | None, least: int) -> tuple
     return numbers * count if count and len(numbers) == 1 else numbers
 
 
-def require_memory(size: int, what: str) -> None:
-    if size > _ALWAYS_FITS:
-        import psutil
-
-        if size > (free := psutil.virtual_memory().available):
-            raise Error(f"{what} needs {size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB are free")
-
-
+@reporting_shortage("the result")
 def zeros(shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] | None = None) -> Array:
     """`order` lists the axes from the outermost in memory to the innermost."""
     require_memory(math.prod(shape) * dtype.itemsize, f"a result of shape {tuple(shape)}")

@@ -1,5 +1,6 @@
 """`lw.matmul`: a GPU's matrix arithmetic on NumPy arrays, with no kernel."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,8 @@ from lanewise.arithmetic.batch import Codes, accumulate
 from lanewise.arithmetic.rule import rule_of, sign_modifiers
 from lanewise.emulator.counts import thread_count
 from lanewise.errors import Error
-from lanewise.formats import BF16, E8M0, SCALE_FORMATS, U2, XF32, Format, find_format
+from lanewise.formats import BF16, E8M0, F32, SCALE_FORMATS, U2, XF32, Format, find_format
+from lanewise.host_memory import reporting_shortage, require_memory
 from lanewise.matrix import MatrixInstruction
 from lanewise.matrix.sparsity import compress
 from lanewise.runtime.arrays import as_numpy
@@ -24,6 +26,7 @@ _remembered = lru_cache(maxsize=256, typed=True)(matrix.instruction)
 _PLAIN = (str, int, bool, Target, type(None))
 
 
+@reporting_shortage("the product")
 def matmul(
     a: Any,
     b: Any,
@@ -56,7 +59,9 @@ def matmul(
     a_side, b_side = _side(inst, "A", a, scales.get("a")), _side(inst, "B", b, scales.get("b"))
     operands = [a_side[0], b_side[0], *a_side[1:], *b_side[1:]]
     batch = _broadcast([each.array.shape[:-2] for each in operands])
-    d = np.zeros((*batch, a.shape[-2], b.shape[-2]), np.float32 if inst.d.bits == 16 else inst.d.dtype)
+    shape, dtype = (*batch, a.shape[-2], b.shape[-2]), F32.dtype if inst.d.bits == 16 else inst.d.dtype
+    require_memory(math.prod(shape) * dtype.itemsize, "the product")
+    d = np.zeros(shape, dtype)
     _set_addend(inst, d[kept_axes], c)
     if d.size and a.shape[-1]:
         accumulate(rule, d, operands, threads)

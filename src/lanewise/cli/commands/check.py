@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from lanewise.cli.listings import read_input
+from lanewise.cli.files import naming, read_input
 from lanewise.cli.options import json_option, target_option, wave_option
 from lanewise.cli.tables import show_json
 from lanewise.isa.ordering.files import Checked, Verdict, check_file
@@ -29,7 +29,7 @@ def _as_json(file: str, checked: Checked, verdict: Verdict) -> dict[str, object]
     }
 
 
-@click.command()
+@click.command(short_help="Find missing waits and wait states.")
 @click.argument("files", nargs=-1, required=True)
 @target_option(help="A chip, such as gfx942. By default, the one that each file names.")
 @wave_option
@@ -42,8 +42,10 @@ def command(files: tuple[str, ...], target: Target | None, wave: int | None, str
     """
     shown, instructions, errors, warnings = [], 0, 0, 0
     for file in files:
-        name, data = read_input(file, may_be_text=False)
-        for checked in check_file(name, data, target, wave):
+        name, data = read_input(file)
+        with naming(name):
+            parts = list(check_file(name, data, target, wave))
+        for checked in parts:
             instructions += checked.instructions
             for verdict in checked.verdicts:
                 errors, warnings = errors + (not verdict.is_warning), warnings + verdict.is_warning

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from lanewise.cli.files import write_output
 from lanewise.cli.options import json_option, target_option, wave_option
 from lanewise.cli.tables import show_json
 from lanewise.errors import Error
@@ -33,7 +34,11 @@ def _find_kernel(location: str) -> "Kernel":
     sys.path.insert(0, str(path.resolve().parent))
     try:
         defined = runpy.run_path(str(path), run_name=path.stem.strip("_"))
+    except SystemExit as error:
+        raise Error(f'{path} exits when it is imported; put that under `if __name__ == "__main__":`') from error
     except Exception as error:
+        if path.suffix.lower() not in (".py", ""):
+            raise Error(f"{path} is not Python; `lanewise asm` builds assembly, and clang HIP and OpenCL") from error
         place = place_of(error)
         if place and Path(place.file) == path:
             raise error_at(place, describe(error)) from error
@@ -63,6 +68,8 @@ def _example(text: str, target: Target) -> Any:
         except (ValueError, OverflowError) as error:
             raise Error(f"there can be no array {text}: {error}") from error
         return array.T if match[3] else array
+    if re.match(r"\w+\[", text):
+        raise Error(f"an example array is written as f16[256,64] or f16[256,64].T, not as {text}")
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -96,7 +103,7 @@ _REPORT = """\
   occupancy  {occupancy} waves on each SIMD"""
 
 
-@click.command()
+@click.command(short_help="Compile an @lw.kernel to a code object.")
 @click.argument("location", metavar="FILE.py:KERNEL")
 @target_option(default="gfx942")
 @wave_option
@@ -142,11 +149,7 @@ def command(
         data = compiled.code if emit == "object" else (compiled.assembly if emit == "asm" else compiled.ir).encode()
         if Path(output).suffix.lower() == ".py":
             raise Error(f"will not write machine code over a Python file, {output}")
-        try:
-            with click.open_file(output, "wb") as file:
-                file.write(data)
-        except OSError as error:
-            raise Error(f"cannot write {output}: {error.strerror}") from error
+        write_output(output, data)
 
     summary = _summary(compiled)
     if as_json and output != "-":

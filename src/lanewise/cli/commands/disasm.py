@@ -4,17 +4,18 @@ import re
 
 import click
 
-from lanewise.cli.listings import read_input, show_listing
+from lanewise.cli.files import naming, one_source, read_input
+from lanewise.cli.listings import show_listing
 from lanewise.cli.options import json_option, target_option, wave_option
 from lanewise.errors import Error
-from lanewise.isa.disassembler import entries
+from lanewise.isa.disassembler import entries, is_container
 from lanewise.targets import Target
 
 _HEX_TEXT = re.compile(r"[\s,\[\]]*+(?:(?:0x)?[0-9a-f]++[\s,\[\]]*+)++", re.I | re.A)
 _DIGITS = re.compile(r"(0x)?([0-9a-f]+)", re.I)
 
 
-@click.command()
+@click.command(short_help="Disassemble a code object or instruction bytes.")
 @click.argument("source", nargs=-1, required=True)
 @target_option(help="A chip, such as gfx942. By default, the one that the code object is for.")
 @wave_option
@@ -25,14 +26,17 @@ def command(source: tuple[str, ...], target: Target | None, wave: int | None, wi
 
     Hex is bytes (00 00 81 bf), or 32-bit words as llvm-objdump shows them (BF810000).
     """
-    joined = " ".join(source)
+    joined = one_source(source)
     name, data = read_input(joined, may_be_text=bool(_HEX_TEXT.fullmatch(joined)))
-    text = data.decode("utf-8-sig", errors="replace")
+    if not data:
+        raise Error(f"{name} is empty")
+    text = "" if is_container(data) else data.decode("utf-8-sig", errors="replace")
     if _HEX_TEXT.fullmatch(text):
         data = _from_hex(text, name)
     elif len(text) > 16 and "\ufffd" not in text and "".join(text.split()).isprintable():
         raise Error(f"{name} holds text that is not hex digits; `lanewise asm` reads assembly")
-    show_listing(entries(data, target, wave), as_json=as_json, with_bytes=with_bytes)
+    with naming(name):
+        show_listing(entries(data, target, wave), as_json=as_json, with_bytes=with_bytes)
 
 
 def _from_hex(text: str, name: str) -> bytes:

@@ -12,7 +12,7 @@ _FIELDS = {"A": "src0", "B": "src1", "C": "src2", "index": "src2", "D": "vdst"}
 _SCALE_FIELDS = {"scale_a": "prefix src0", "scale_b": "prefix src1"}
 
 
-@click.command(epilog=MODIFIER_HELP)
+@click.command(short_help="Describe a matrix instruction.", epilog=MODIFIER_HELP)
 @instruction_options
 @style_options
 def command(style: str | None, **choices: Any) -> None:

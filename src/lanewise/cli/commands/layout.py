@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import click
 
 from lanewise.cli.catalogue import MODIFIER_HELP, chosen_instruction, instruction_options
+from lanewise.cli.files import write_output
 from lanewise.cli.options import style_options
 from lanewise.cli.tables import Table, Tinted, in_bands, show, show_json
 from lanewise.errors import Error
@@ -64,8 +65,10 @@ def command(
     if svg or html:
         if named or by_lane or inputs or transpose or style or row is not None or col is not None:
             raise Error("--svg and --html draw whole operands; leave out elements and the options for tables")
-        _write(svg, inst.svg(*whole, block=block or 0) if svg else "")
-        _write(html, inst.html() if html else "")
+        if svg:
+            write_output(svg, inst.svg(*whole, block=block or 0).encode())
+        if html:
+            write_output(html, inst.html().encode())
         return
     if not operands:
         whole = ["D"] if inputs else list(inst.operands)
@@ -94,15 +97,6 @@ def command(
     tables = [_transposed(table) for table in tables] if transpose else tables
     tables[0] = tables[0]._replace(title="\n\n".join(filter(None, [inst.title, tables[0].title])))
     show(*(tables if style else [band for table in tables for band in in_bands(table)]), style=style)
-
-
-def _write(path: str | None, text: str) -> None:
-    if path:
-        try:
-            with click.open_file(path, "w", encoding="utf-8") as file:
-                file.write(text)
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
 def _read_element(inst: MatrixInstruction, match: re.Match[str], block: int | None) -> _Element:

@@ -1,5 +1,6 @@
 """`lanewise miopen`"""
 
+import itertools
 import os
 import signal
 import sys
@@ -16,7 +17,7 @@ import click
 from lanewise.cli.options import style_options
 from lanewise.cli.tables import Table, show, show_json
 from lanewise.errors import Error
-from lanewise.miopen.flags import Problem, parse
+from lanewise.miopen.flags import FORMATS, Problem, parse
 from lanewise.miopen.log import Command, read_log
 from lanewise.targets import Target, find_target
 
@@ -60,6 +61,11 @@ def command(
 
 def _problem(words: Sequence[str]) -> Problem:
     """A pasted line may start with the driver's path, and be in one pair of quotes."""
+    if len(words) == 1 and words[0] not in FORMATS and os.path.isfile(words[0]):
+        raise click.UsageError(f"to replay a file, give --log {words[0]}")
+    for flag, value in itertools.pairwise(words):
+        if flag == "-t" and value[:1].isalpha():
+            raise click.UsageError(f"-t is MIOpenDriver's flag for timing; give --target {value}")
     if len(words) == 1 or "miopendriver" in words[0].lower():
         for pasted in read_log(StringIO(" ".join(words))):
             return parse(pasted.words, {**os.environ, **pasted.environment})

@@ -12,7 +12,7 @@ from lanewise.errors import Error
 from lanewise.targets import Target
 
 
-@click.command()
+@click.command(short_help="Count what a script's kernels execute.")
 @target_option(help="The chip for a script's Triton kernels (by default gfx942), or the one to take from a bundle.")
 @click.option("--rows", type=click.IntRange(0), default=20, show_default=True, help="Source lines for each kernel.")
 @json_option
@@ -26,7 +26,7 @@ def command(target: Target | None, rows: int, as_json: bool, file: str, argument
     """
     from lanewise import codeobject, debug
     from lanewise.cli.commands.run import run_script
-    from lanewise.cli.listings import read_input
+    from lanewise.cli.files import naming, read_input
     from lanewise.isa.assembler import assemble
     from lanewise.isa.disassembler import is_container
 
@@ -47,12 +47,13 @@ def command(target: Target | None, rows: int, as_json: bool, file: str, argument
     else:
         if arguments:
             raise Error(f"{file} is not run, so it takes no arguments; launch its kernels from a Python script")
-        name, data = read_input(file, may_be_text=False)
-        if not is_container(data):
-            data = assemble(data.decode(errors="replace"), target, file=name)
-        if not is_container(data):
-            raise Error(f"{file} defines no kernel")
-        profile = debug.Profile.of_code(codeobject.read_all(data, target))
+        name, data = read_input(file)
+        with naming(name):
+            if not is_container(data):
+                data = assemble(data.decode(errors="replace"), target, file=name)
+            if not is_container(data):
+                raise Error(f"{file} defines no kernel")
+            profile = debug.Profile.of_code(codeobject.read_all(data, target))
     if as_json:
         show_json([kernel.as_dict() for kernel in profile.kernels])
     else:

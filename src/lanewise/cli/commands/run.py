@@ -19,7 +19,9 @@ def _from_the_script(trace: TracebackType | None) -> TracebackType | None:
     return trace
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    short_help="Run a Triton script on an emulated GPU.", context_settings={"allow_interspersed_args": False}
+)
 @target_option(default="gfx942")
 @click.option("--check", default="default", help="default, all, none, or a list such as wait,race.")
 @click.option("--threads", type=int, help="Host threads for a launch.  [default: every core]")

@@ -1,6 +1,7 @@
 """The assembler: LLVM's syntax to instruction bytes, or to a loadable code object."""
 
 from lanewise.errors import Error
+from lanewise.host_memory import reporting_shortage
 from lanewise.isa.assembler.directives import run_directive
 from lanewise.isa.assembler.program import Program
 from lanewise.isa.assembler.reading import declared_target, declared_wave_size, read_lines
@@ -18,6 +19,7 @@ def assemble(text: str, target: Target | str | None = None, *, wave: int | None 
     return assemble_program(text, target, wave=wave, file=file)[0]
 
 
+@reporting_shortage("the assembly")
 def assemble_program(text: str, target: Target | str | None, *, wave: int | None, file: str) -> tuple[bytes, Program]:
     """The same bytes, with what the assembler has learnt about the text."""
     if not isinstance(text, str):

@@ -82,11 +82,7 @@ def _check_instructions(code: Code, lines: dict[int, str]) -> Iterator[Checked]:
 
 def check_file(name: str, data: bytes, target: Target | None = None, wave: int | None = None) -> Iterator[Checked]:
     if is_container(data):
-        try:
-            codes = codeobject.read_all(data, target)
-        except Error as error:
-            raise Error(f"{name}: {error}") from None
-        for code in codes:
+        for code in codeobject.read_all(data, target):
             yield from _check_object(code, {})
         return
     output, program = assemble_program(data.decode("utf-8", errors="replace"), target, wave=wave, file=name)

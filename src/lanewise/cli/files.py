@@ -1,0 +1,70 @@
+"""The files that commands read and write."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import click
+
+from lanewise.errors import Error
+
+_CHUNK_BYTES = 1 << 20
+
+
+def _contents(file: IO[bytes], name: str, size: int) -> bytes:
+    """`size` is 0 for a pipe. Reading up to the limit in one call would reserve that much memory."""
+    from lanewise.codeobject.reader import MAX_FILE_BYTES
+    from lanewise.host_memory import require_memory
+
+    chunks: list[bytes] = []
+    total = 0
+    if size <= MAX_FILE_BYTES:
+        require_memory(size, f"reading {name}")
+        while total <= MAX_FILE_BYTES and (chunk := file.read(max(size - total, _CHUNK_BYTES))):
+            chunks.append(chunk)
+            total += len(chunk)
+    if max(size, total) > MAX_FILE_BYTES:
+        raise Error(f"{name} is too large; the limit is {MAX_FILE_BYTES:,} bytes")
+    return b"".join(chunks)
+
+
+def read_input(source: str, may_be_text: bool = False) -> tuple[str, bytes]:
+    """The name and contents of a file or of standard input, or else the argument itself."""
+    if may_be_text and not os.path.exists(source):
+        return "<argument>", os.fsencode(source)
+    name = "<stdin>" if source == "-" else source
+    try:
+        with click.open_file(source, "rb") as file:
+            return name, _contents(file, name, 0 if source == "-" else os.path.getsize(source))
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from None
+
+
+def one_source(words: tuple[str, ...]) -> str:
+    """A file's name, or text that was typed without quotes."""
+    if len(words) > 1 and all(map(os.path.isfile, words)):
+        raise click.UsageError(f"give one file, not {len(words)}")
+    return " ".join(words)
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Errors inside say which file they are about."""
+    try:
+        yield
+    except Error as error:
+        if str(error).startswith(name) or name == "<argument>":
+            raise
+        raise Error(f"{name}: {error}") from error
+
+
+def write_output(path: str, data: bytes, source: str = "-") -> None:
+    """`path` may be - for standard output, but not the `source` that `data` was made from."""
+    if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
+        raise Error(f"will not write over the source, {path}")
+    try:
+        with click.open_file(path, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
