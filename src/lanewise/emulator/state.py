@@ -1,7 +1,8 @@
 """The structures that native code and Python share, and where they lie in memory.
 
 A slot holds one resident workgroup (or one cluster of them): its waves, LDS and scratch. A wave is its `Wave`
-structure, then room for lane addresses, then spare vector registers, then its VGPRs. The spares have negative numbers.
+structure, then room for lane addresses and its loads' history, then spare vector registers, then its VGPRs. The spares
+have negative numbers.
 """
 
 import ctypes
@@ -165,12 +166,13 @@ WAVE_BYTES = round_up(ctypes.sizeof(Wave))
 INITIAL_REGISTERS = -3 * 256
 INITIAL_WAVE = INITIAL_REGISTERS - WAVE_BYTES
 ADDRESSES = WAVE_BYTES
+HISTORY, HISTORY_BYTES = ADDRESSES + 64 * 8, 1024  # see transfer.prefetch
 WIDEST_OPERAND = 32  # registers
 MERGE_SPARE = -WIDEST_OPERAND  # results wait here when some lanes must keep their old values
 CONSTANT_SPARE = MERGE_SPARE - WIDEST_OPERAND - 8  # operands that must be in registers, and are not
 DPP_SPARE = CONSTANT_SPARE - 2
 DUAL_SPARE = DPP_SPARE - 6
-VGPRS = ADDRESSES + 64 * 8 - DUAL_SPARE * 256
+VGPRS = HISTORY + HISTORY_BYTES - DUAL_SPARE * 256
 
 
 class Machine(NamedTuple):

@@ -7,6 +7,7 @@ transfers do any of this.
 
 import ctypes
 import warnings
+from collections.abc import Iterator
 from ctypes import c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ import numpy as np
 from lanewise.emulator import state
 from lanewise.emulator.faults import describe_code, describe_wave
 from lanewise.emulator.handler import Handler, handles
-from lanewise.emulator.lanes import each_lane
+from lanewise.emulator.lanes import chunks, each_lane
 from lanewise.emulator.observer import Access, Observer, Position, Watch, step
 from lanewise.errors import KernelError, TimingWarning
 from lanewise.isa.counters import COUNTERS, Queue, queues_of, wait_text, waits_of
@@ -96,18 +97,27 @@ def _reset(pointer: Value) -> None:
     group.floor, group.is_read = _LAST_NUMBER, 0
 
 
+def _tickets_of(tickets: Value, offsets: Value, mask: Value, wave_size: int) -> Iterator[Value]:
+    """Each lane's first ticket. The loop's body is emitted for some lanes, and unrolled for a whole wave."""
+    with if_(mask != (1 << wave_size) - 1) as otherwise:
+        with each_lane(mask) as lane:
+            yield tickets + ((offsets + lane * 4).load(u32, 4) & ~3)
+        otherwise()
+        with chunks(wave_size, 8) as first:
+            yield from (tickets + ((offsets + first * 4 + 4 * lane).load(u32, 4) & ~3) for lane in range(8))
+
+
 @routine(None, ptr, ptr, u64, u32)
-def _stamp(tickets: Value, offsets: Value, mask: Value, ticket: Value, *, dwords: int) -> None:
-    with each_lane(mask) as lane:
-        (tickets + ((offsets + lane * 4).load(u32, 4) & ~3)).store(ticket.splat(dwords), 4)
+def _stamp(tickets: Value, offsets: Value, mask: Value, ticket: Value, *, dwords: int, wave_size: int) -> None:
+    for place in _tickets_of(tickets, offsets, mask, wave_size):
+        place.store(ticket.splat(dwords), 4)
 
 
 @routine(u32, ptr, ptr, u64)
-def _highest_ticket(tickets: Value, offsets: Value, mask: Value, *, dwords: int) -> Value:
+def _highest_ticket(tickets: Value, offsets: Value, mask: Value, *, dwords: int, wave_size: int) -> Value:
     highest = Variable(const(u32[dwords], 0))
-    with each_lane(mask) as lane:
-        found = (tickets + ((offsets + lane * 4).load(u32, 4) & ~3)).load(u32[dwords], 4)
-        highest.value = maximum(highest.value, found)
+    for place in _tickets_of(tickets, offsets, mask, wave_size):
+        highest.value = maximum(highest.value, place.load(u32[dwords], 4))
     return highest.value.reduce("umax")
 
 
@@ -186,7 +196,7 @@ class Transfers(Observer):
             (queue.pcs + serial % _IN_FLIGHT * 4).store(h.parameter("here", u32, lambda site: site.pc), 4)
             (queue.phases + serial % _IN_FLIGHT * 4).store(h.wave.workgroup_phase, 4)
             ticket = serial << _NUMBER_SHIFT | _owner(h, number) | _READS * (access.kind == "load")
-            _stamp(group.tickets, lanes.offsets, lanes.mask, ticket, dwords=access.width.dwords)
+            _stamp(group.tickets, lanes.offsets, lanes.mask, ticket, dwords=access.width.dwords, wave_size=h.wave_size)
             group.floor = minimum(group.floor, queue.covered)
             group.is_read |= int(not fills)
 
@@ -194,7 +204,7 @@ class Transfers(Observer):
         lanes, pointer = access.lanes, self.notes(h)
         group, may_meet = Fields(_Group, pointer), const(boolean, 1)
         if lanes.space == "lds":
-            highest = _highest_ticket(group.tickets, lanes.offsets, lanes.mask, dwords=dwords)
+            highest = _highest_ticket(group.tickets, lanes.offsets, lanes.mask, dwords=dwords, wave_size=h.wave_size)
             may_meet = highest >> _NUMBER_SHIFT > group.floor
         with if_(may_meet, likely=False):
             origin, writes = h.wave.lds.to(u64) - lanes.base.to(u64), int(access.kind != "load")

@@ -5,11 +5,14 @@ Guest addresses are host addresses. A region table is a count, then each region'
 
 from array import array
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 from lanewise.emulator.arrays import Span
 from lanewise.emulator.lanes import chunk_lanes, chunks, to_mask
 from lanewise.emulator.state import Launch, Status, Wave
 from lanewise.llvm.control import Fields, Variable, if_, loop, return_, routine
+from lanewise.llvm.host import host
 from lanewise.llvm.types import Type, ptr, u32, u64
 from lanewise.llvm.value import Operand, Value, const, lane_numbers, maximum, minimum, select, trailing_zeros
 
@@ -54,6 +57,16 @@ def bounds_status(writes: bool) -> Status:
     return Status.READ_ONLY if writes else Status.GLOBAL_BOUNDS
 
 
+def _all_within(offsets: Value, least: Value, span: Value, wave_size: int) -> Value:
+    """Whether no lane, active or not, is outside. It is several times quicker than finding which are."""
+    type = least.type[host().vector_bits // least.type.bits]
+    distances = [(offsets + at).load(type, 32) - least for at in range(0, wave_size * least.type.size, type.size)]
+    if type.element is u32:
+        return (reduce(maximum, distances) <= span).all()
+    # Hosts lack a maximum of 64 bits, but no region is so long that the sign bit is needed.
+    return (reduce(or_, [each | span - each for each in distances]).signed >= 0).all()
+
+
 @routine(u32, ptr, u64, ptr, u64, u32, ptr, u32)
 def check_global(
     pointer: Value, base: Value, offsets: Value, mask: Value, size: Value, table: Value, failure: Value,
@@ -71,6 +84,7 @@ def check_global(
             return_(failure)
         least = maximum(start, base) - base
         span = (minimum(end - size.to(u64) - base, type.greatest) - least).to(type)
+        passes.exit_if(_all_within(offsets, least.to(type), span, wave_size))
         with chunks(wave_size) as first:
             some = (offsets + first * type.size).load(type[chunk_lanes()], 32)
             remaining.value &= ~to_mask(some - least.to(type) <= span, first)
@@ -87,15 +101,12 @@ def place_in_window(
     type = u32[chunk_lanes()]
     limit = wave.scratch_bytes if scratch else wave.lds_bytes
     starts = select(limit >= size, limit - size + 1, 0)  # how many addresses an access can start at
-    highest = Variable(const(type, 0))
-    with chunks(wave_size) as first:
-        some = (addresses + first * 4).load(type, 32) + addend
-        highest.value = maximum(highest.value, some)
-        if scratch:
-            some += (lane_numbers(type.lanes, u32) + first.to(u32)) * wave.scratch_pitch
-        (offsets + first * 4).store(some, 32)
+    moved = {lane: (addresses + lane * 4).load(type, 32) + addend for lane in range(0, wave_size, type.lanes)}
+    pitch = wave.scratch_pitch
+    for lane, some in moved.items():
+        (offsets + lane * 4).store(some + lane_numbers(type.lanes, u32) * pitch + lane * pitch if scratch else some, 32)
     wave.in_range = mask
-    with if_((highest.value >= starts).any(), likely=False):
+    with if_((reduce(maximum, moved.values()) >= starts).any(), likely=False):
         outside = Variable(const(u64, 0))
         with chunks(wave_size) as first:
             some = (addresses + first * 4).load(type, 32) + addend

@@ -10,7 +10,7 @@ from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.numbers import NUMBERS
 from lanewise.errors import Error
-from lanewise.llvm.control import Variable, if_, routine
+from lanewise.llvm.control import Variable, if_, return_, routine
 from lanewise.llvm.types import Type, i32, i64, ptr, u32, u64
 from lanewise.llvm.value import Operand, Value, const, lane_numbers
 
@@ -55,19 +55,23 @@ def locate_scratch(h: Handler, size: int, kind: AccessKind, further: Operand = 0
     return access.in_window(h, "scratch", addresses, addend + further, size, h.exec)
 
 
-@routine(u64, ptr, ptr, u32)
-def _in_aperture(addresses: Value, low_words: Value, aperture: Value, *, wave_size: int) -> Value:
-    """The lanes whose addresses lie in an aperture. All lanes' low words go to `low_words`."""
+@routine(u64, ptr, ptr, u32, u64)
+def _in_aperture(addresses: Value, low_words: Value, aperture: Value, mask: Value, *, wave_size: int) -> Value:
+    """The lanes of `mask` whose addresses lie in an aperture. Their low words go to `low_words`."""
     found = Variable(const(u64, 0))
-    with chunks(wave_size) as first:
+    with if_(mask != 0), chunks(wave_size) as first:
         words = (addresses + first * 8).load(u32[2 * chunk_lanes()], 32)
         (low_words + first * 4).store(words[0::2], 32)
         found.value |= to_mask(words[1::2] ^ aperture < 1 << _APERTURE_BITS - 32, first)
-    return found.value
+    return found.value & mask
 
 
 @routine(None, ptr, ptr, ptr, u64)
-def _redirect(addresses: Value, base: Value, offsets: Value, mask: Value) -> None:
+def _redirect(addresses: Value, base: Value, offsets: Value, mask: Value, *, wave_size: int) -> None:
+    with if_(mask == (1 << wave_size) - 1):
+        with chunks(wave_size) as first:
+            (addresses + first * 8).store((offsets + first * 4).load(u32[chunk_lanes()], 32).to(u64) + base.to(u64), 32)
+        return_()
     with each_lane(mask) as lane:
         (addresses + lane * 8).store(base + (offsets + lane * 4).load(u32, 4), 8)
 
@@ -77,12 +81,12 @@ def locate_flat(h: Handler, size: int, kind: AccessKind) -> Lanes:
     lanes = _addresses(h, size)
     low_words, offsets = h.spare(state.CONSTANT_SPARE), h.spare(state.CONSTANT_SPARE + 1)
     in_global, in_range = Variable(lanes.mask), Variable(lanes.mask)
-    apertures: dict[access.Space, int] = {"lds": state.SHARED_APERTURE, "scratch": state.PRIVATE_APERTURE}
+    apertures: dict[access.Space, int] = {"scratch": state.PRIVATE_APERTURE, "lds": state.SHARED_APERTURE}
     for space, aperture in apertures.items():
-        inside = _in_aperture(lanes.offsets, low_words, aperture, wave_size=h.wave_size) & lanes.mask
+        inside = _in_aperture(lanes.offsets, low_words, aperture, in_global.value, wave_size=h.wave_size)
         with if_(inside != 0):
             window = access.in_window(h, space, low_words, 0, size, inside, offsets)
-            _redirect(lanes.offsets, window.base, offsets, inside)
+            _redirect(lanes.offsets, window.base, offsets, inside, wave_size=h.wave_size)
             in_global.value &= ~inside
             in_range.value &= ~inside | window.mask
     lanes = lanes._replace(space="flat", mask=in_range.value)

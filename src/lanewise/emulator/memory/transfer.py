@@ -7,7 +7,7 @@ from lanewise.emulator.lanes import chunks, each_lane
 from lanewise.llvm.control import Variable, for_range, if_, return_, routine
 from lanewise.llvm.host import host
 from lanewise.llvm.types import Type, integer, ptr, u32, u64
-from lanewise.llvm.value import Value, concatenate, const, lane_numbers
+from lanewise.llvm.value import Value, call, concatenate, const, lane_numbers
 
 
 class Width(NamedTuple):
@@ -159,6 +159,22 @@ def store(
         else:
             for index, address in enumerate(addresses):
                 store_lane(address, register + 4 * index)
+
+
+@routine(None, ptr, ptr, ptr)
+def prefetch(history: Value, base: Value, offsets: Value, *, type: Type, wave_size: int) -> None:
+    """If a load of 16 bytes a lane moves in equal strides, fetch what it will want next. Any address is harmless.
+
+    The host cannot see the stride, as all loads run the same code. `history` holds the last address and stride.
+    """
+    address = (base + offsets.load(type, 4)).to(u64)
+    stride = address - history.load(u64, 8)
+    history.store(address, 8)
+    with if_((history + 8).load(u64, 8) == stride):
+        ahead, read_to_second_level = base + stride, [const(u32, choice) for choice in (0, 2, 1)]
+        for lane in range(0, wave_size, 4):
+            call("llvm.prefetch.p0", None, ahead + (offsets + lane * type.size).load(type, 4), *read_to_second_level)
+    (history + 8).store(stride, 8)
 
 
 @routine(None, ptr, u64, u32, u32)
