@@ -27,7 +27,7 @@ def elementwise(emit, *arrays, types=None, lanes=8):
     return out[:count]
 
 
-KINDS = ("normal", "half zeros", "wide", "few bits", "tiny", "huge", "any bits", "special")
+KINDS = ("normal", "half zeros", "wide", "few bits", "tiny", "huge", "far apart", "any bits", "special")
 
 
 def operands(random, format, shape, kind):
@@ -41,6 +41,7 @@ def operands(random, format, shape, kind):
         "wide": (max(least, -30), min(greatest, 28)),
         "few bits": (max(least, -16), min(greatest, 4)),
         "tiny": (least, max(least + 12, least // 2)),
+        "far apart": (max(least, -90), min(greatest, 10)),
         "huge": (greatest // 2, greatest),
     }.get(kind, (0, 0))
     # Sums of numbers with few bits are often ties, and often cancel.

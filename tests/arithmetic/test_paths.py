@@ -135,6 +135,45 @@ def test_the_paths_agree_at_the_edges_of_the_fast_one(inst, seed, a_place, b_pla
     assert_same_bits(lw.matmul(a, b, c, instruction=inst), general_matmul(inst, a, b, c, {}))
 
 
+TRUNCATING = [inst for inst in FLOAT if inst.arithmetic.algorithm == "G" and (inst.scaled or inst.a in (BF16, XF32))]
+PLACES = st.sampled_from([-127, -100, -60, -49, -30, 0, 37, 60, 127])
+
+
+@pytest.mark.parametrize("inst", TRUNCATING, ids=lambda inst: inst.title)
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 2**32), places=st.tuples(PLACES, PLACES), gap=st.sampled_from([2, 20, 35, 62, 90]))
+def test_the_paths_agree_when_exponents_count_from_a_base(inst, seed, places, gap):
+    """A row's great values often meet a column's small ones, and C lies near the products of either."""
+    random = np.random.default_rng(seed)
+    a, b, _, scales = problem(random, inst, random.choice(["normal", "half zeros", "few bits"], 3))
+
+    def spread(place, shape):
+        return place - gap * (random.random(shape) < random.choice([0.1, 0.8])) - random.integers(0, 3, shape)
+
+    if inst.scaled:
+        for (name, codes), place in zip(scales.items(), places, strict=True):
+            scales[name] = np.clip(spread(127 + place, codes.shape), 0, 254).astype(np.uint8)
+    else:
+        a, b = (
+            np.ldexp(np.clip(x.astype(np.float64), -1.9, 1.9), spread(place, x.shape)).astype(x.dtype)
+            for x, place in zip((a, b), places, strict=True)
+        )
+    c_places = spread(sum(places) + random.choice([-30, 0, 30]), (SIZE, SIZE))
+    c = np.ldexp(random.normal(size=(SIZE, SIZE)) * random.integers(0, 2), np.minimum(c_places, 125)).astype(np.float32)
+    assert_same_bits(lw.matmul(a, b, c, instruction=inst, **scales), general_matmul(inst, a, b, c, scales))
+
+
+@pytest.mark.parametrize(
+    ("factor", "signs", "c"),
+    [(2.0**50, [1, -1], -(2.0**-90)), *((1.9 * 2.0**-55, [1] * 8, 2.0**place) for place in range(-90, -60, 3))],
+)
+def test_products_far_from_c(factor, signs, c):
+    """Huge ones that cancel still floor C, and tiny ones count no more than they should."""
+    inst = lw.instruction("gfx942", a="bf16")
+    a, b = np.full(len(signs), factor, BF16.dtype), np.multiply(signs, factor).astype(BF16.dtype)
+    assert lw.matmul(a, b, c) == model.output(inst, a.astype(np.float32), b.astype(np.float32), c)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(("c", "half_unit"), [(1.5, 2**-24), (1, -(2**-25)), (2, 2**-23)])
 def test_only_32_bits_of_the_sum_break_a_tie(sign, c, half_unit):
@@ -213,6 +252,25 @@ def test_zeros_and_subnormals_stay_on_the_fast_path(inst, monkeypatch):
     a, b, _, scales = problem(random, inst, ["half zeros"] * 3)
     if inst.a is not BF16:
         bits(a)[0] = 1
+    assert_needs_no_general_path(monkeypatch, inst, a, b, scales)
+
+
+@pytest.mark.parametrize(
+    "inst", [*TRUNCATING, lw.instruction("gfx950", a="bf16", sparse=True)], ids=lambda inst: inst.title
+)
+def test_softmax_tails_and_wide_scales_stay_on_the_fast_path(inst, monkeypatch):
+    random = np.random.default_rng(2)
+    a, b, _, scales = problem(random, inst, ["normal"] * 3)
+    if inst.scaled:
+        scales = {name: random.integers(90, 150, codes.shape, np.uint8) for name, codes in scales.items()}
+    else:
+        a = np.exp2(-random.uniform(0, 85, a.shape)).astype(a.dtype)
+    if inst.sparse:
+        a[:, ::2] = 0
+    assert_needs_no_general_path(monkeypatch, inst, a, b, scales)
+
+
+def assert_needs_no_general_path(monkeypatch, inst, a, b, scales):
     expected = lw.matmul(a, b, instruction=inst, **scales)
     monkeypatch.setattr(tile, "_general_patch", lambda *arguments, **choices: None)
     monkeypatch.setattr(tile._multiply, "_members", {})

@@ -137,11 +137,12 @@ def test_modifiers_that_change_signs(target, name, modifiers, a_signs, b_signs, 
         ("gfx942", "v_mfma_f32_32x32x8_f16"),
         ("gfx942", "v_mfma_f64_4x4x4_4b_f64"),
         ("gfx942", "v_smfmac_f32_32x32x32_fp8_bf8"),
+        ("gfx942", "v_smfmac_f32_16x16x32_bf16"),
         ("gfx1201", "v_swmmac_f16_16x16x32_f16"),
         ("gfx1250", "v_swmmac_f32_16x16x64_bf16"),
     ],
 )
-@pytest.mark.parametrize("kind", ["wide", "any bits", "special"])
+@pytest.mark.parametrize("kind", ["wide", "far apart", "any bits", "special"])
 def test_unusual_operands_reach_the_general_path_in_every_layout(target, name, kind):
     inst, random = lw.instruction(target, name), np.random.default_rng(0)
     a, b = (operands(random, inst.format(x), (inst.blocks, *inst.stored_shape(x)), kind) for x in "AB")

@@ -20,13 +20,19 @@ def greatest_code(format: Format) -> int:
     return (1 << format.exponent_bits + format.fraction_bits) - 1 - reserved
 
 
+def widens_by_half(format: Format) -> bool:
+    """Whether the host converts an f16, and a code can pass for one. `widen` then takes lanes of any width."""
+    like_half = format.exponent_bits == F16.exponent_bits and format.non_finite == "ieee"
+    return format.is_float and (like_half or format.exponent_bits < F16.exponent_bits) and host().converts_half
+
+
 def widen(codes: Value, format: Format) -> Value:
     """The f32 that the low bits of each u32 stand for. A NaN is quieted, unless it is just the top of an f32."""
     if format.is_integer:
         return (codes.signed if format.signed else codes).field(0, format.bits).signed.to(f32)
     if format in (F32, XF32, BF16):
         return (codes << 16 if format is BF16 else codes & -(1 << 13) if format is XF32 else codes).bitcast(f32)
-    if format is F16 and host().converts_half:
+    if format is F16 and widens_by_half(format):
         return codes.to(u16).bitcast(f16).to(f32)
     if format is E8M0:
         # Only the least value, which is subnormal, and the NaN need the top fraction bit.
@@ -34,7 +40,17 @@ def widen(codes: Value, format: Format) -> Value:
         return select((bits == 0) | (bits == INFINITY), bits | QUIET, bits).bitcast(f32)
 
     width = format.exponent_bits + format.fraction_bits
-    magnitude = codes.field(0, width)
+    by_half = widens_by_half(format)
+    codes = codes.to(u16) if by_half else codes
+    magnitude, is_nan = codes.field(0, width), None
+    if format.non_finite in ("all_ones", "negative_zero"):
+        is_nan = magnitude == (1 << width) - 1 if format.non_finite == "all_ones" else codes.field(0, 8) == 0x80
+    if by_half:
+        half = magnitude << F16.fraction_bits - format.fraction_bits
+        half = half if is_nan is None else select(is_nan, 0x7E00, half)
+        half = half | codes << 15 - width & 0x8000 if format.signed else half
+        return half.bitcast(f16).to(f32) * 2.0 ** (F16.bias - format.bias)
+
     aligned = magnitude << 23 - format.fraction_bits
     normal = (aligned + (127 - format.bias << 23)).bitcast(f32)
     # A subnormal has no leading 1, so its value is this, which is the smaller of the two only for subnormals.
@@ -43,8 +59,7 @@ def widen(codes: Value, format: Format) -> Value:
         infinity = greatest_code(format) + 1
         special = aligned | select(magnitude.signed > infinity, const(u32, INFINITY | QUIET), INFINITY)
         bits = select(magnitude.signed >= infinity, special, bits)
-    elif format.non_finite != "none":
-        is_nan = magnitude == (1 << width) - 1 if format.non_finite == "all_ones" else codes.field(0, 8) == 0x80
+    elif is_nan is not None:
         bits = select(is_nan, INFINITY | QUIET, bits)
     return (bits | (codes << 31 - width) & SIGN if format.signed else bits).bitcast(f32)
 

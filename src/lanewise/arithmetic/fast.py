@@ -1,26 +1,24 @@
 """The fast path: the same bits as the general path, in 32-bit lanes, for finite operands of ordinary size.
 
 A step takes a patch and its accumulators, and gives the new ones. Where the result of any lane is in doubt, the
-general path does the patch again.
+general path does the patch again. Algorithm G has a module of its own, `truncated`.
 
 Powers of two are handled as the bits of an f32. A product of two narrow floats is exact in f32, so multiplying it by
 a power of two and converting it to an integer cuts it to a grid.
 """
 
-import math
 from collections.abc import Callable
 from functools import reduce
-from itertools import accumulate
-from operator import add, or_
+from operator import add
 from typing import NamedTuple
 
 from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, SIGN, narrow, round_to_odd, widen
 from lanewise.arithmetic.general import flush
-from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane
+from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane, powers_of
 from lanewise.arithmetic.rule import Rule
 from lanewise.formats import BF16, F16, F32
-from lanewise.llvm.control import Variable, for_range, if_
-from lanewise.llvm.types import f32, f64, i32, u16
+from lanewise.llvm.control import Variable, for_range
+from lanewise.llvm.types import f32, f64, i32
 from lanewise.llvm.value import Value, const, fma, freeze, intrinsic, maximum, minimum, select
 
 Doubt = Callable[[Value], None]  # takes a mask of lanes
@@ -42,24 +40,24 @@ def rows_of(value: Value) -> list[Value]:
     return [value[row * lanes : (row + 1) * lanes] for row in range(ROWS)]
 
 
-def _power(exponent: int) -> int:
+def power(exponent: int) -> int:
     return exponent + 127 << 23
 
 
-def _reciprocal(power: Value, times: int) -> Value:
-    """2**times / power"""
-    return (_power(times) + _power(0) - power).bitcast(f32)
+def reciprocal(bits: Value, times: int) -> Value:
+    """2**times / the power of two that has these bits"""
+    return (power(times) + power(0) - bits).bitcast(f32)
 
 
-def _floor(x: Value) -> Value:
+def floor(x: Value) -> Value:
     return intrinsic("floor", x).to(i32)
 
 
-def _shift_down(units: Value, places: Value) -> Value:
+def shift_down(units: Value, places: Value) -> Value:
     return units >> minimum(places.unsigned, 31)
 
 
-def _places(rise: Value) -> Value:
+def places_of(rise: Value) -> Value:
     """From a difference between powers of two."""
     return (rise.unsigned >> 23).signed
 
@@ -68,23 +66,19 @@ def _unchanged(patch: Patch, c: Value, doubt: Doubt) -> Value:
     return c
 
 
-def _doubt_tiny(c: Value, doubt: Doubt) -> None:
+def doubt_tiny(c: Value, doubt: Doubt) -> None:
     zero_last = (c.signed & MAGNITUDE) + MAGNITUDE  # as signed numbers, the least non-zero magnitude now comes first
-    doubt(reduce(minimum, rows_of(zero_last)) < _power(NO_PRODUCT) - SIGN)
-
-
-def _start_not_huge(patch: Patch, c: Value, doubt: Doubt) -> Value:
-    doubt(reduce(maximum, rows_of(c.signed & INFINITY)) > _power(120))
-    return c
+    doubt(reduce(minimum, rows_of(zero_last)) < power(NO_PRODUCT) - SIGN)
 
 
 def _start_ordinary(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """C must be zero, or neither tiny nor huge. No step makes such a C into one that the next step cannot take."""
-    _doubt_tiny(c, doubt)
-    return _start_not_huge(patch, c, doubt)
+    doubt_tiny(c, doubt)
+    doubt(reduce(maximum, rows_of(c.signed & INFINITY)) > power(120))
+    return c
 
 
-def _chain(patch: Patch, plane: Plane, products: range, start: Value) -> Value:
+def chain(patch: Patch, plane: Plane, products: range, start: Value) -> Value:
     """`start` plus each product in turn, by fused multiply-adds."""
 
     def unrolled(part: Patch, total: Value) -> Value:
@@ -107,7 +101,7 @@ def _start_fused(patch: Patch, c: Value, doubt: Doubt) -> Value:
 
 
 def _fused(patch: Patch, c: Value, doubt: Doubt) -> Value:
-    return _chain(patch, "values", range(patch.rule.products), c)
+    return chain(patch, "values", range(patch.rule.products), c)
 
 
 def _finish_fused(patch: Patch, d: Value, doubt: Doubt) -> Value:
@@ -118,7 +112,7 @@ def _finish_fused(patch: Patch, d: Value, doubt: Doubt) -> Value:
 
 def _integer(patch: Patch, c: Value, doubt: Doubt) -> Value:
     # No step's products can add up to 2**24, so f32 holds their sum.
-    total = _chain(patch, "values", range(patch.rule.arithmetic.step), const(f32[c.type.lanes], 0)).to(i32)
+    total = chain(patch, "values", range(patch.rule.arithmetic.step), const(f32[c.type.lanes], 0)).to(i32)
     return intrinsic("sadd.sat", c, total) if patch.rule.saturate else c + total
 
 
@@ -132,11 +126,11 @@ def _start_exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
 def _exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """A whole instruction. Between its steps the sum stays in f64."""
     rule, step = patch.rule, patch.rule.arithmetic.step
-    total = _chain(patch, "wide", range(step), (c + 0.0).to(f64))
+    total = chain(patch, "wide", range(step), (c + 0.0).to(f64))
     for first in range(step, rule.products, step):
         # Veltkamp's split rounds to 24 bits, with ties to even, in less time than two conversions take.
         spread = total * (2.0**29 + 1)
-        total = _chain(patch, "wide", range(first, first + step), spread - (spread - total))
+        total = chain(patch, "wide", range(first, first + step), spread - (spread - total))
     if rule.d is F32:
         return total.to(f32)
     return widen(narrow(round_to_odd(total), rule.d, saturate=rule.saturate), rule.d)
@@ -152,67 +146,16 @@ def _flushed_tree(patch: Patch, c: Value, doubt: Doubt) -> Value:
     return c + reduce(add, (fma(*patch.factors("values", k + 1), patch.product("values", k)) for k in pairs))
 
 
-def _groups(rule: Rule) -> list[range]:
+def groups(rule: Rule) -> list[range]:
     step, groups = rule.arithmetic.step, rule.arithmetic.groups
     if rule.arithmetic.interleaved:
         return [range(group, step, groups) for group in range(groups)]
     return [range(first, first + step // groups) for first in range(0, step, step // groups)]
 
 
-def _is_never_cut(rule: Rule) -> bool:
-    """Whether no product of these formats has a bit below the window. That is so for some of 6 and 4 bits."""
-    spans = (math.floor(math.log2(each.max)) - (1 - each.bias) + each.fraction_bits for each in (rule.a, rule.b))
-    return sum(spans) <= rule.arithmetic.window
-
-
-def _group_sum(patch: Patch, group: range, top: Value) -> Value:
-    """The chopped products in units of 2**(H - 24), where `top` is 2**(H + 5)."""
-    window = patch.rule.arithmetic.window
-    plane: Plane = "scaled" if patch.rule.scale_block else "values"
-    per_unit = _reciprocal(top, window + 5)
-    if _is_never_cut(patch.rule):  # and the sum has no more than 20 bits
-        return (_chain(patch, plane, group, const(per_unit.type, 0)) * per_unit).to(i32) << 24 - window
-    return reduce(add, ((patch.product(plane, k) * per_unit).to(i32) for k in group)) << 24 - window
-
-
-def _truncated_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
-    """The sum is an int32 in units of 2**(H - 24), or of 2**(e(c) - 29) if that is more."""
-    groups = [range(patch.rule.arithmetic.step)] if _is_never_cut(patch.rule) else _groups(patch.rule)
-    exponents = [patch.top_exponent(group) for group in groups]
-    # A tiny C goes wrong only if there is no product to cut it, or if the unit is so large that it underflows.
-    with if_(reduce(or_, (each.none_or_above(24) for each in exponents)).any(), likely=False):
-        _doubt_tiny(c, doubt)
-    tops = [each.power(5) for each in exponents]
-    so_far = list(accumulate(tops, maximum))
-    top = so_far[-1]
-
-    # C comes first, so that its long chain of operations runs beside the products.
-    # A saturating subtraction of the upper halves gives how far it raises the unit.
-    rise = intrinsic("usub.sat", (c.unsigned & INFINITY).bitcast(u16), top.bitcast(u16)).bitcast(i32)
-    per_unit, places = (_reciprocal(top, 29).signed - rise).bitcast(f32), _places(rise)
-    c_units = c * per_unit
-    if patch.rule.arithmetic.cutoff:
-        c_units = select(abs(c_units) < 0.5, 0.0, c_units)
-    units = _floor(c_units)
-
-    total = _group_sum(patch, groups[0], tops[0])
-    for group, own, before, after in zip(groups[1:], tops[1:], so_far, so_far[1:], strict=False):
-        total = _shift_down(total, _places(after - before))
-        total += _shift_down(_group_sum(patch, group, own), _places(after - own))
-    if patch.rule.arithmetic.step > 16:
-        doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
-    units += _shift_down(total, places)
-    # Hardware keeps 32 bits of the sum. Those that the shift lost can only break a tie, so one sticky bit stands for
-    # them. Written below bit 31, they are among the 32 exactly if their leading bit is no lower than the sum's. If
-    # bit 31 is set, the sum is odd already. A shift of more than 31 leaves C, far from any tie, whatever `lost` is.
-    lost = freeze(total << 31 - places)
-    sticky = lost > (~lost & abs(units))
-    return (units | sticky.to(i32)).to(f32) * _reciprocal(per_unit.signed, 0)
-
-
 def _accumulator_top(rule: Rule, c: Value) -> Value:
     top = c.signed & INFINITY
-    return maximum(top, _power(1 - F16.bias)) if rule.d is F16 else top
+    return maximum(top, power(1 - F16.bias)) if rule.d is F16 else top
 
 
 def _rdna_result(rule: Rule, units: Value, unit: Value) -> Value:
@@ -229,7 +172,7 @@ def _ones_complement(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """Units are `top` / 2**26 and have C's sign. If all is zero, so is the unit."""
     products_top = maximum(patch.product("powers", 0).signed, patch.product("powers", 1).signed)
     top = maximum(products_top, _accumulator_top(patch.rule, c)) | c.signed & SIGN
-    per_unit = _reciprocal(top, 26)
+    per_unit = reciprocal(top, 26)
     units = (c * per_unit).to(i32)
     for k in range(2):
         term = patch.product("values", k) * per_unit
@@ -240,17 +183,17 @@ def _ones_complement(patch: Patch, c: Value, doubt: Doubt) -> Value:
 def _floored_groups(patch: Patch, c: Value, doubt: Doubt) -> Value:
     """Units are `top` / 2**26, where `top` is 2**(H + 2) for a group and 2**e(c) for C."""
     rule = patch.rule
-    tops = [(group, patch.top_exponent(group).power(2)) for group in _groups(rule)]
+    tops = [(group, powers_of(maximum(patch.top_exponent(group), NO_PRODUCT) + (127 + 2))) for group in groups(rule)]
     both = maximum(reduce(maximum, (top for _, top in tops)), _accumulator_top(rule, c))
-    c_units = c * _reciprocal(both, 26)
+    c_units = c * reciprocal(both, 26)
     dropped = abs(c_units) < 1.0
     if rule.d is F16:
-        dropped &= both > _power(1 - F16.bias + 26)
-    units = _floor(select(dropped, 0.0, c_units))
+        dropped &= both > power(1 - F16.bias + 26)
+    units = floor(select(dropped, 0.0, c_units))
     for group, top in tops:
-        per_unit = _reciprocal(top, 26)
-        part = reduce(add, (_floor(patch.product("values", k) * per_unit) for k in group))
-        units += _shift_down(part, _places(both - top))
+        per_unit = reciprocal(top, 26)
+        part = reduce(add, (floor(patch.product("values", k) * per_unit) for k in group))
+        units += shift_down(part, places_of(both - top))
     return _rdna_result(rule, units, both.bitcast(f32) * 2.0**-26)
 
 
@@ -273,7 +216,6 @@ PATHS = {
     "F": Path(_fused, _start_fused, _finish_fused, whole_instruction=True),
     "C1": _EXACT,
     "C2": Path(_flushed_tree, _start_tree),
-    "G": Path(_truncated_groups, _start_not_huge),
     "R3": Path(_ones_complement, _start_ordinary, _finish_rdna),
     "R4": Path(_floored_groups, _start_ordinary, _finish_rdna),
     "ideal": _EXACT,

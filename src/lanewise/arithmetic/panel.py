@@ -5,15 +5,16 @@ plane has an entry for each k, or for each block of scales, or just one.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from lanewise.arithmetic.rule import Rule
 from lanewise.formats import Format
 from lanewise.llvm import Operand, Type, Value, concatenate, f32, f64, i8, intrinsic, maximum, u8, u32
 
-Plane = Literal["values", "scales", "scaled", "wide", "norm", "lowest_bit", "exponents", "powers", "partners"]
+Plane = Literal[
+    "values", "originals", "scales", "bases", "wide", "norm", "lowest_bit", "exponents", "powers", "partners"
+]
 
 ROWS = 4  # of a patch; their exponents are the four bytes of a word
 ZERO_EXPONENT = -128  # so low that, in a saturating sum, a zero product never has the greatest exponent
@@ -36,6 +37,16 @@ class Panel:
     def format(self) -> Format:
         return self.rule.a if self.side == "a" else self.rule.b
 
+    @property
+    def rebases(self) -> bool:
+        """Whether exponents outside the fast path's window are brought into it, a step of a row at a time."""
+        return self.rule.arithmetic.algorithm == "G" and self.format.exponent_bits == 8
+
+    @property
+    def block(self) -> int:
+        """The elements along K that share a scale or a base."""
+        return self.rule.scale_block or self.rule.arithmetic.step * (1 + (self.sparse and self.side == "b"))
+
     @cached_property
     def _contents(self) -> dict[Plane, tuple[Type, int]]:
         rule, algorithm = self.rule, self.rule.arithmetic.algorithm
@@ -45,14 +56,16 @@ class Panel:
         if algorithm in ("C1", "ideal"):
             planes["wide"] = f64, self.depth  # with their scales
             planes["norm"] = planes["lowest_bit"] = f32, 1  # of all of them
-        elif rule.scale_block:
-            planes["scaled"] = f32, self.depth
         if self.sparse and self.side == "a":
             planes["partners"] = u32, self.depth  # where in a plane of B each value's partner is
         if algorithm == "R3":
             planes["powers"] = f32, self.depth  # 2**(exponent + 1), or 0
         if algorithm in ("G", "R4"):
             planes["exponents"] = u8 if self.side == "a" else u32, self.depth  # B's are in all four bytes
+        if algorithm == "G" and (rule.scale_block or self.rebases):
+            planes["bases"] = planes["exponents"][0], self.depth // self.block  # to add to those exponents
+        if self.rebases:
+            planes["originals"] = planes["values"]
         return planes
 
     @cached_property
@@ -87,22 +100,11 @@ class Panel:
         return self.entry(strip, plane, index, ahead).load(self.entry_type(plane), 16)
 
 
-class TopExponent(NamedTuple):
-    """H, the greatest exponent among some non-zero products. In each word, byte n is row n's."""
-
-    vectors: list[Value]  # one for all rows, or one for each
-
-    def power(self, plus: int) -> Value:
-        """The bits of the f32 2**(H + plus)."""
-        words = [(maximum(each, NO_PRODUCT) + (plus + 127)).bitcast(u32) for each in self.vectors]
-        words *= ROWS // len(words)
-        moved = [word << 23 - 8 * row if row < 3 else word >> 1 for row, word in enumerate(words)]
-        return (concatenate(moved) & 0xFF << 23).signed
-
-    def none_or_above(self, limit: int) -> Value:
-        """Lanes that may have no product, or one whose exponent is above `limit`."""
-        to_least = i8.least - (NO_PRODUCT + 1)  # moves the range that passes to the start of a signed byte's
-        return reduce(or_, (each + to_least > limit + to_least for each in self.vectors))
+def powers_of(exponents: Value) -> Value:
+    """From biased exponents, as `Patch.bytes` lays them out, to the bits of those powers of two, row by row."""
+    words = exponents.bitcast(u32)
+    moved = [words << 23 - 8 * row if row < 3 else words >> 1 for row in range(ROWS)]
+    return (concatenate(moved) & 0xFF << 23).signed
 
 
 class Patch:
@@ -117,7 +119,7 @@ class Patch:
         """`a_lane` is the first row's place in its strip, or None if every four columns have rows of their own."""
         self.rule, self.lanes = a.rule, a.rule.lanes
         self._a, self._b, self._a_strip, self._a_lane, self._b_strip = a, b, a_strip, a_lane, b_strip
-        self._first = first
+        self._first, self.has_bases = first, "bases" in a.planes
         self._starts: dict[tuple[Plane, str], Value] = {}
 
     def skip(self, products: Operand) -> "Patch":
@@ -125,7 +127,7 @@ class Patch:
 
     def _address(self, panel: Panel, plane: Plane, k: int) -> Value:
         if (plane, panel.side) not in self._starts:
-            index = self._first // self.rule.scale_block if plane == "scales" else self._first
+            index = self._first // self._a.block if plane in ("scales", "bases") else self._first
             start = panel.entry(self._a_strip if panel is self._a else self._b_strip, plane, index)
             if panel is self._a and self._a_lane is not None:
                 start += self._a_lane * panel.planes[plane].type.size
@@ -144,7 +146,7 @@ class Patch:
     def b_row(self, plane: Plane, k: int, row: Operand) -> Value:
         """The entries of B that meet a row's."""
         type = self._b.entry_type(plane)
-        if not self._a.sparse or plane in ("norm", "lowest_bit"):
+        if not self._a.sparse or plane in ("norm", "lowest_bit", "bases"):
             return self._address(self._b, plane, k).load(type, 16)
         partner = (self._address(self._a, "partners", k) + row * 4).load(u32)
         offset = partner if type.bits == 32 else partner * 2
@@ -159,19 +161,22 @@ class Patch:
         a, b = self.factors(plane, k)
         return a * b
 
-    def top_exponent(self, products: range) -> TopExponent:
-        """The search runs on bytes, so that one host vector serves all four rows, unless they meet different Bs."""
-        return TopExponent([self._top_bytes(products, row) for row in range(ROWS if self._a.sparse else 1)])
-
-    def _top_bytes(self, products: range, row: int) -> Value:
-        sums = []
-        for k in products:
-            address = self._address(self._a, "exponents", k)
-            if self._a_lane is None:
-                rows = address.load(u32[self.lanes // ROWS]).shuffle(lane // ROWS for lane in range(self.lanes))
-            else:
-                rows = address.load(u32).splat(self.lanes)
-            sums.append(intrinsic("sadd.sat", rows.bitcast(i8), self.b_row("exponents", k, row).bitcast(i8)))
+    def top_exponent(self, products: range) -> Value:
+        """H, the greatest exponent among the non-zero products, as `bytes` lays it out."""
+        sums = [intrinsic("sadd.sat", *self.bytes("exponents", k)) for k in products]
         while len(sums) > 1:
             sums = [maximum(even, odd) for even, odd in zip(sums[::2], sums[1::2], strict=True)]
         return sums[0]
+
+    def bytes(self, plane: Plane, k: int) -> tuple[Value, Value]:
+        """A's and B's byte for every output, in one host vector. In each column's word, byte n is row n's."""
+        address = self._address(self._a, plane, k)
+        if self._a_lane is None:
+            a = address.load(u32[self.lanes // ROWS]).shuffle(lane // ROWS for lane in range(self.lanes))
+        else:
+            a = address.load(u32).splat(self.lanes)
+        b, size = self.b_row(plane, k, 0).bitcast(i8), ROWS * self.lanes
+        for row in range(1, ROWS if self._a.sparse and plane != "bases" else 1):
+            own = self.b_row(plane, k, row).bitcast(i8)
+            b = b.shuffle((byte + size * (byte % ROWS == row) for byte in range(size)), own)
+        return a.bitcast(i8), b

@@ -5,13 +5,14 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, greatest_code, widen
+from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, greatest_code, widen, widens_by_half
 from lanewise.arithmetic.fast import exponent_window
 from lanewise.arithmetic.general import flush, flush_to_plus_zero
-from lanewise.arithmetic.panel import ZERO_EXPONENT, Panel
-from lanewise.formats import F16, Format
+from lanewise.arithmetic.panel import ZERO_EXPONENT, Panel, Plane
+from lanewise.arithmetic.truncated import REBASED_GREATEST, REBASED_LEAST
+from lanewise.formats import Format
 from lanewise.llvm.control import Variable, constant_table, for_range, routine
-from lanewise.llvm.types import boolean, f32, f64, i8, i32, i64, integer, ptr, u8, u16, u32, u64
+from lanewise.llvm.types import boolean, f32, f64, i32, i64, integer, ptr, u8, u32, u64
 from lanewise.llvm.value import Operand, Value, const, intrinsic, maximum, minimum, select
 
 
@@ -38,18 +39,22 @@ def join_words(low: Value, high: Value) -> Value:
     return low.shuffle((lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)), high).bitcast(f64)
 
 
-@routine(None, ptr, ptr, ptr, i64, i64)
+@routine(u8, ptr, ptr, ptr, i64, i64)
 def unpack(
     memory: Value, words: Value, extras: Value, strips: Value, depth: Value, *, panel: Panel, source: Source,
     extra: Source | None,
-) -> None:  # fmt: skip
-    """Fills a panel. `extra` is the source of scales or of sparse indices."""
+) -> Value:  # fmt: skip
+    """Fills a panel, and returns 1 if it needs `rebase`. `extra` is the source of scales or of sparse indices."""
+    any_stray = Variable(const(boolean, 0))
     with for_range(0, strips) as number:
         strip, screen = memory + number * panel.strip_size, _Screen(panel)
         if extra and "scales" in panel.planes:
             with for_range(0, depth // panel.rule.scale_block) as block:
                 codes = _field(panel, extra, extras, number, block)
                 panel.entry(strip, "scales", block).store(widen(codes, extra.format))
+                if "bases" in panel.planes:
+                    screen.suspect(codes > greatest_code(extra.format))
+                    _store_bytes(panel, strip, "bases", block, codes - extra.format.bias)
         if extra and "partners" in panel.planes:
             with for_range(0, depth) as k:
                 partner = _field(panel, extra, extras, number, k) + (k // 2 * 4).to(u32)
@@ -57,7 +62,32 @@ def unpack(
         _read_strip(panel, strip, source, words + look_up(source.strips, number), depth, screen)
         if "wide" in panel.planes:
             _measure(panel, strip, depth, extra.format.fraction_bits if extra else 0)
-        panel.unusual(strip).store(screen.verdict().to(u8))
+        stray, non_finite = screen.verdict()
+        panel.unusual(strip).store((non_finite if panel.rebases else non_finite | stray).to(u8))
+        if panel.rebases:
+            any_stray.value |= stray
+    return any_stray.value.to(u8)
+
+
+@routine(None, ptr, i64, i64)
+def rebase(memory: Value, strips: Value, depth: Value, *, panel: Panel) -> None:
+    """Divides each row of each step by a power of two near its greatest value, and notes that as its base."""
+
+    def exponent(value: Value) -> Value:
+        return maximum(value.unsigned.field(23, 8).signed, 1) - 127
+
+    with for_range(0, strips) as number, for_range(0, depth, panel.block) as first:
+        strip, greatest = memory + number * panel.strip_size, Variable(const(f32[panel.rule.lanes], 0))
+        with for_range(first, first + panel.block) as k:
+            greatest.value = maximum(abs(panel.load(strip, "values", k)), greatest.value)
+        base = exponent(greatest.value) - REBASED_GREATEST
+        _store_bytes(panel, strip, "bases", first // panel.block, base)
+        with for_range(first, first + panel.block) as k:
+            value = panel.load(strip, "values", k)
+            panel.entry(strip, "originals", k).store(value)
+            panel.entry(strip, "values", k).store(value * (127 - base << 23).bitcast(f32))
+            relative = select(value == 0, ZERO_EXPONENT, maximum(exponent(value) - base, REBASED_LEAST))
+            _store_bytes(panel, strip, "exponents", k, relative)
 
 
 def _field(panel: Panel, source: Source, words: Value, strip: Value, k: Value) -> Value:
@@ -72,12 +102,11 @@ class _Screen:
     def __init__(self, panel: Panel) -> None:
         self._panel, format = panel, panel.format
         self._window = exponent_window(panel.rule)
-        self._bounded = format.exponent_bits < 8 and not panel.rule.scale_block
         self._type = integer(max(format.bits, 8), signed=True)[panel.rule.lanes * 32 // max(format.bits, 8)]
         self._greatest, self._stray = Variable(const(self._type, 0)), Variable(const(self._type, 0))
 
-    def exponents(self, word: Value, scale: Value | None) -> Value | None:
-        """Each code's exponent, with its scale's, in the code's place. None if the algorithm has no use for them."""
+    def exponents(self, word: Value) -> Value | None:
+        """Each code's exponent, in the code's place. None if the algorithm has no use for them."""
         if self._window is None:
             return None
         format = self._panel.format
@@ -86,26 +115,21 @@ class _Screen:
         magnitude = codes & (1 << width) - 1
         self._greatest.value = maximum(self._greatest.value, magnitude)
         if format.non_finite == "negative_zero":
-            self._suspect(codes == 0x80)
+            self.suspect(codes == 0x80)
         exponent = maximum((magnitude.unsigned >> format.fraction_bits).signed, 1) - format.bias
-        if scale is not None:
-            self._stray.value |= scale.is_nan.signed.to(i32).bitcast(self._type)
-            exponent = intrinsic("sadd.sat", exponent, _in_every_byte(scale.unsigned >> 23, 0).bitcast(i8) - 127)
-        if not self._bounded:
-            self._suspect(((exponent < self._window[0]) | (exponent > self._window[1])) & (magnitude != 0))
+        if format.exponent_bits == 8:
+            self.suspect(((exponent < self._window[0]) | (exponent > self._window[1])) & (magnitude != 0))
         return select(magnitude == 0, ZERO_EXPONENT, exponent)
 
-    def _suspect(self, lanes: Value) -> None:
-        self._stray.value |= lanes.signed.to(self._type.element)
+    def suspect(self, lanes: Value) -> None:
+        element = integer(8 * self._type.size // lanes.type.lanes, signed=True)
+        self._stray.value |= lanes.signed.to(element).bitcast(self._type)
 
-    def verdict(self) -> Value:
+    def verdict(self) -> tuple[Value, Value]:
+        """Whether anything was suspect, and whether any code is beyond the greatest finite one."""
         if self._window is None:
-            return const(boolean, 0)
-        return ((self._stray.value < 0) | (self._greatest.value > greatest_code(self._panel.format))).any()
-
-
-def _in_every_byte(words: Value, byte: int) -> Value:
-    return words.bitcast(u8).shuffle(index - index % 4 + byte for index in range(4 * words.type.lanes))
+            return const(boolean, 0), const(boolean, 0)
+        return (self._stray.value < 0).any(), (self._greatest.value > greatest_code(self._panel.format)).any()
 
 
 def _whole_words(source: Source, start: Value, lanes: int) -> list[Value]:
@@ -131,11 +155,13 @@ def _values(panel: Panel, word: Value) -> list[Value]:
     format, lanes = panel.format, panel.rule.lanes
     if format.bits == 64:
         return [word]
-    if format is F16:
-        halves = word.bitcast(u16).shuffle([*range(0, 2 * lanes, 2), *range(1, 2 * lanes, 2)])
-        values = [widen(half.to(u32), F16) for half in (halves[:lanes], halves[lanes:])]
+    count = 32 // max(format.bits, 8)
+    if widens_by_half(format):
+        by_k = (k + lane * count for k in range(count) for lane in range(lanes))
+        together = widen(word.bitcast(integer(32 // count)).shuffle(by_k), format)
+        values = [together[k * lanes : (k + 1) * lanes] for k in range(count)]
     else:
-        values = [widen(word >> bit, format) for bit in range(0, 32, max(format.bits, 8))]
+        values = [widen(word >> k * 32 // count, format) for k in range(count)]
     if panel.rule.arithmetic.algorithm == "C2":
         return [flush_to_plus_zero(value, format) for value in values]
     return values if panel.rule.flush == "nothing" else [flush(value) for value in values]
@@ -146,29 +172,30 @@ def _read_strip(panel: Panel, strip: Value, source: Source, start: Value, depth:
     together = {6: 16, 64: 1}.get(source.width, 32 // source.width)
     with for_range(0, depth >> together.bit_length() - 1) as unit:
         first, ahead = unit * together, 0
-        scale = panel.load(strip, "scales", first // panel.rule.scale_block) if "scaled" in panel.planes else None
         offset = look_up([offset for offset, _ in source.places[::together]], unit)
         for word in _whole_words(source, start + offset, panel.rule.lanes):
-            values, exponents = _values(panel, word), screen.exponents(word, scale)
+            values, exponents = _values(panel, word), screen.exponents(word)
             if exponents is not None and "exponents" in panel.planes:
-                for index, entries in enumerate(_exponent_entries(panel, exponents)):
-                    panel.entry(strip, "exponents", first, ahead + index).store(entries)
+                _store_bytes(panel, strip, "exponents", first + ahead, exponents)
             for value in values:
                 panel.entry(strip, "values", first, ahead).store(value)
-                if scale is not None:
-                    panel.entry(strip, "scaled", first, ahead).store(value * scale)
                 if "powers" in panel.planes:
                     power = maximum((value.unsigned & INFINITY).bitcast(f32), 2.0 ** (1 - panel.format.bias))
                     panel.entry(strip, "powers", first, ahead).store(select(value == 0, 0.0, power + power))
                 ahead += 1
 
 
-def _exponent_entries(panel: Panel, exponents: Value) -> list[Value]:
-    """One for each k, but A's are so short that they come joined together."""
+def _store_bytes(panel: Panel, strip: Value, plane: Plane, first: Value, exponents: Value) -> None:
+    """Those that share a word go to one entry after another."""
+    codes, words = exponents.bitcast(u8), range(0, 4 * panel.rule.lanes, 4)
     low_bytes = range(0, 4, exponents.type.element.size)
-    if panel.side == "b":
-        return [_in_every_byte(exponents.bitcast(u32), byte) for byte in low_bytes]
-    return [exponents.bitcast(u8).shuffle(4 * lane + byte for byte in low_bytes for lane in range(panel.rule.lanes))]
+    if panel.side == "a":
+        panel.entry(strip, plane, first).store(codes.shuffle(word + byte for byte in low_bytes for word in words))
+    else:
+        for ahead, byte in enumerate(low_bytes):
+            panel.entry(strip, plane, first, ahead).store(
+                codes.shuffle(word + byte for word in words for _ in range(4))
+            )
 
 
 def _measure(panel: Panel, strip: Value, depth: Value, scale_fraction_bits: int) -> None:
