@@ -36,4 +36,4 @@ def test_every_mnemonic_builds(name, wave, monkeypatch):
         assert [part for part in parts if part in own] == own
         for part in parts:
             template = template_for(form_of(part, context.mode, machine))
-            template.layout.pack(0, *(extract(Site(part, 0, 0, 0, 0)) for extract in template.parameters))
+            template.record(Site(part, 0, 0, 0, 0))

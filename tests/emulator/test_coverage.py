@@ -68,7 +68,7 @@ def test_every_mnemonic_builds(name, wave):
                 for step in steps(instruction, context, Mode(context.mode, target)):
                     template = template_for(form_of(step, context.mode, machine))
                     functions[template.function.name] = template.function
-                    assert all(extract(Site(step, 0, 0, 0, 0)) >= 0 for extract in template.parameters)
+                    assert len(template.record(Site(step, 0, 0, 0, 0))) % 8 == 0
             except lw.Error as error:
                 if mnemonic in expected or not (instruction.fields.get("tfe") or instruction.fields.get("gds")):
                     refused[mnemonic] = str(error)

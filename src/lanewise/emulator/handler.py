@@ -25,6 +25,8 @@ from lanewise.llvm.value import Operand, Value, as_value, const, select
 # Fields that go in the record, and fields that change nothing here. Every other field selects the handler.
 _PARAMETERS = frozenset(("offset", "offset0", "offset1", "simm16", "row_mask", "bank_mask", "write_mask", "format"))
 _CACHE_POLICY = frozenset(("glc", "slc", "dlc", "sc0", "sc1", "nt", "scc", "th", "scope", "nv"))
+_NOT_SELECTING = _PARAMETERS | _CACHE_POLICY
+_FORM_KINDS = {kind: Kind.VGPR if kind is Kind.VGPR else Kind.SGPR for kind in Kind if kind is not Kind.SPECIAL}
 _COHERENT = ("glc", "dlc", "sc0", "sc1", "scope")
 IMPLICIT = {"exec": EXEC, "vcc": VCC, "m0": M0, "scc": state.SCC}
 _INDEXED_ROLES = ("src0", "src1", "src2", "vdst")  # in the order of M0[15:12]
@@ -58,18 +60,15 @@ class Form(NamedTuple):
 
 
 def form_of(instruction: Instruction, mode: int, machine: Machine) -> Form:
-    operands = tuple(
-        [
-            (role, Special(int(value)) if kind is Kind.SPECIAL else kind if kind is Kind.VGPR else Kind.SGPR, dwords)
-            for role, (kind, value, dwords) in instruction.operands.items()
-        ]
-    )
-    fields = [
-        item for item in instruction.fields.items() if item[0] not in _PARAMETERS and item[0] not in _CACHE_POLICY
+    name, encoding, _, given, fields, _, _ = instruction
+    operands = [
+        (role, _FORM_KINDS[kind] if kind in _FORM_KINDS else Special(int(value)), dwords)
+        for role, (kind, value, dwords) in given.items()
     ]
-    if any(map(instruction.fields.get, _COHERENT)):
-        fields.append(("coherent", 1))
-    return Form(instruction.name, instruction.encoding, operands, tuple(fields), mode, machine)
+    selecting = [item for item in fields.items() if item[0] not in _NOT_SELECTING] if fields else []
+    if len(selecting) < len(fields) and any(map(fields.get, _COHERENT)):
+        selecting.append(("coherent", 1))
+    return Form(name, encoding, tuple(operands), tuple(selecting), mode, machine)
 
 
 @dataclass(frozen=True)
@@ -78,10 +77,14 @@ class Template:
 
     function: Function
     layout: struct.Struct
-    parameters: tuple[Callable[[Site], int], ...]
+    parameters: tuple[tuple[Callable[[Site], int], int], ...]  # each with a mask of its bits
     links: tuple[tuple[int, bool], ...]  # each jump's offset in the record, and whether it retries the instruction
     falls_through: bool
     approximate: bool
+
+    def record(self, site: Site) -> bytes:
+        """With a null handler address."""
+        return self.layout.pack(0, *[extract(site) & mask for extract, mask in self.parameters])
 
 
 def continue_at(wave: Value, record: Value) -> None:
@@ -102,7 +105,7 @@ class Handler:
         self._operands = {role: (kind, dwords) for role, kind, dwords in form.operands}
         self._offsets: dict[Hashable, int] = {}
         self._layout = "<Q"
-        self._parameters: list[Callable[[Site], int]] = []
+        self._parameters: list[tuple[Callable[[Site], int], int]] = []
         self._links: list[tuple[int, bool]] = []
         self._falls_through = self._approximate = False
         self._acting: Value | None = None
@@ -114,8 +117,7 @@ class Handler:
             self._layout += "x" * (-struct.calcsize(self._layout) % type.size)
             self._offsets[key] = struct.calcsize(self._layout)
             self._layout += {4: "I", 8: "Q"}[type.size]
-            mask = (1 << type.bits) - 1
-            self._parameters.append(lambda site: extract(site) & mask)
+            self._parameters.append((extract, (1 << type.bits) - 1))
         return self._offsets[key]
 
     def parameter(self, key: Hashable, type: Type, extract: Callable[[Site], int]) -> Value:
@@ -144,8 +146,8 @@ class Handler:
         """The address of a vector operand's first register."""
         if not self.is_vector(role):
             raise Error(f"its {role} must be a vector register")
-        locate = self.machine.vgpr_offset
-        offset = self.parameter(role, u32, lambda site: locate(int(site.instruction.operands[role].value)))
+        first, size = self.machine.vgpr_offset(0), self.machine.register_bytes
+        offset = self.parameter(role, u32, lambda site: first + size * int(site.instruction.operands[role].value))
         if self.field("indexed") and role in _INDEXED_ROLES:
             m0 = self.scalar("m0")
             return self.relative(offset, select(m0.field(12 + _INDEXED_ROLES.index(role), 1) != 0, m0 & 0xFF, 0), role)

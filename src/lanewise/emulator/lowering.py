@@ -18,6 +18,7 @@ from lanewise.targets import Target
 
 MATRIX_PREFIXES = ("v_mfma_", "v_smfmac_", "v_wmma_", "v_swmmac_")
 _SCALAR_CODES = 128
+_VGPR, _AGPR, _SGPR = Kind.VGPR, Kind.AGPR, Kind.SGPR  # looking a member up would be most of `renumber`'s time
 
 
 class Context(NamedTuple):
@@ -55,19 +56,19 @@ class RegisterFile(NamedTuple):
     def renumber(self, instruction: Instruction, vgpr_msb: int) -> Instruction:
         operands = instruction.operands
         for role, (kind, number, dwords) in instruction.operands.items():
-            if kind is Kind.SGPR and number + dwords > _SCALAR_CODES:
+            if kind is _SGPR and number + dwords > _SCALAR_CODES:
                 raise Error(f"its {role} runs past the last scalar register")
-            if kind > Kind.AGPR:
+            if kind > _AGPR:
                 continue
-            first = number + self.first_agpr * (kind is Kind.AGPR)
+            first = number + self.first_agpr * (kind is _AGPR)
             if vgpr_msb and (field := msb_field(instruction, role)) is not None:
                 first += 256 * (vgpr_msb >> 2 * field & 3)
             if first + dwords > self.size:
                 raise Error(
                     f"its {role} lies past the {self.size} vector registers that the kernel's descriptor asks for"
                 )
-            if first != number or kind is Kind.AGPR:
-                operands = {**operands, role: Operand(Kind.VGPR, first, dwords)}
+            if first != number or kind is _AGPR:
+                operands = {**operands, role: Operand(_VGPR, first, dwords)}
         pair = instruction.pair and self.renumber(instruction.pair, vgpr_msb)
         if operands is instruction.operands and pair is instruction.pair:
             return instruction
@@ -80,7 +81,7 @@ def _clobbered(first: Instruction, second: Instruction) -> list[str]:
     return [
         role
         for role, (kind, number, dwords) in second.operands.items()
-        if role != "vdst" and kind is Kind.VGPR and number < start + count and start < number + dwords
+        if role != "vdst" and kind is _VGPR and number < start + count and start < number + dwords
     ]
 
 

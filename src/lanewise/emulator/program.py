@@ -47,10 +47,10 @@ class Origin(NamedTuple):
 
 class _Record(NamedTuple):
     template: Template
-    parameters: list[int]
+    data: bytes
     origin: Origin
-    edge: Edge
-    retry: Edge
+    position: int
+    context: Context  # in which its jumps leave
 
 
 class Program:
@@ -71,6 +71,7 @@ class Program:
         self.registers = RegisterFile.of(descriptor)
         self.mode = initial_mode(descriptor)
         self.start = kernel.start
+        self._code_ranges = [range(each.address, each.address + each.size) for each in code.segments if each.executable]
         self.approximate: dict[str, int] = {}  # mnemonics, with their flags in a slot
         self.origins: dict[int, Origin] = {}  # by the address of a record
         self._entries: dict[tuple[int, Context], Entry] = {}
@@ -101,7 +102,7 @@ class Program:
         wave.instructions += link.instructions
 
     def is_code(self, pc: int) -> bool:
-        return pc % 4 == 0 and any(s.executable and 0 <= pc - s.address < s.size for s in self.code.segments)
+        return pc % 4 == 0 and any([pc in each for each in self._code_ranges])
 
     def decode(self, pc: int) -> Instruction | None:
         return decode(self.image, pc, self.machine.target, self.machine.wave_size)
@@ -120,17 +121,14 @@ class Program:
     ) -> _Record:
         template = template_for(form_of(step, context.mode, self.machine))
         flag = self.approximate.setdefault(step.name, len(self.approximate)) if template.approximate else 0
-        site = Site(step, pc, position, self.base, flag)
-        parameters = [extract(site) for extract in template.parameters]
-        edge = Edge(context._replace(careful=False) if context.careful else context, position + 1)
-        retry = Edge(context._replace(careful=True), position) if template.links else edge
-        return _Record(template, parameters, Origin(pc, refusal), edge, retry)
+        data = template.record(Site(step, pc, position, self.base, flag))
+        return _Record(template, data, Origin(pc, refusal), position, context)
 
     def _translate(self, pc: int, context: Context) -> None:
         records: list[_Record] = []
         starts: dict[tuple[int, Context], tuple[int, int]] = {}  # the index of its first record, and its position
         mode = Mode(context.mode, self.machine.target)
-        end = max((s.address + s.size for s in self.code.segments if self.is_code(pc) and s.address <= pc), default=0)
+        end = max((each.stop for each in self._code_ranges if pc in each and pc % 4 == 0), default=0)
         for position in range(_LONGEST_TRACE + 1):
             if position == _LONGEST_TRACE or (pc, context) in self._entries:
                 records.append(self._record(Instruction("continue", "", 0, {}, {}), pc, position - 1, context))
@@ -144,8 +142,10 @@ class Program:
                     )
                 renumbered = self.registers.renumber(instruction, context.vgpr_msb)
                 parts = list(steps(renumbered, context, mode))
-                for observer in self.machine.observers:
-                    parts = observer.steps(Position(self, pc, context, instruction), parts)
+                if self.machine.observers:
+                    place = Position(self, pc, context, instruction)
+                    for observer in self.machine.observers:
+                        parts = observer.steps(place, parts)
                 leaving = context
                 if self.paths and (context.path or pc in self.paths.suspects):
                     parts, context, leaving = self.paths.follow(pc, renumbered, context, parts)
@@ -161,15 +161,18 @@ class Program:
         self._entries.update({key: Entry(addresses[index], position) for key, (index, position) in starts.items()})
 
     def _write(self, records: list[_Record]) -> list[int]:
-        jit.load({record.template.function for record in records})
-        buffer = (ctypes.c_uint64 * (sum(record.template.layout.size for record in records) // 8))()
-        self._storage.append(buffer)
-        addresses, start, offset = [], ctypes.addressof(buffer), 0
-        for template, parameters, origin, edge, retry in records:
-            template.layout.pack_into(buffer, offset, jit.address(template.function), *parameters)
+        functions = {record.template.function for record in records}
+        jit.load(functions)
+        handlers = {function: jit.address(function) for function in functions}
+        data = b"".join([record.data for record in records])
+        words = (ctypes.c_uint64 * (len(data) // 8)).from_buffer_copy(data)
+        self._storage.append(words)
+        addresses, start, offset = [], ctypes.addressof(words), 0
+        for template, data, origin, position, context in records:
+            words[offset // 8] = handlers[template.function]
             addresses.append(start + offset)
             self.origins[start + offset] = origin
             for link, retries in template.links:
-                self._edges[start + offset + link] = retry if retries else edge
-            offset += template.layout.size
+                self._edges[start + offset + link] = Edge(context._replace(careful=retries), position + 1 - retries)
+            offset += len(data)
         return addresses

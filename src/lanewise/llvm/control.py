@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from lanewise.llvm.function import Function, current
 from lanewise.llvm.host import host
@@ -185,6 +186,11 @@ C_TYPES: dict[Type, type] = {
 _IR_TYPES = {c_type: type for type, c_type in C_TYPES.items()}
 
 
+@cache
+def _field_types(structure: type[ctypes.Structure]) -> dict[str, Type | None]:
+    return {field[0]: _IR_TYPES.get(field[1]) for field in structure._fields_}
+
+
 class Fields:
     """A ctypes structure as native code sees it, so that both sides share one layout.
 
@@ -202,7 +208,7 @@ class Fields:
         return self._pointer + offset if offset else self._pointer
 
     def _type(self, name: str) -> Type | None:
-        return _IR_TYPES.get(next(field[1] for field in self._structure._fields_ if field[0] == name))
+        return _field_types(self._structure)[name]
 
     def __getattr__(self, name: str) -> Value:
         address, type = self.address(name), self._type(name)

@@ -56,7 +56,8 @@ class Function:
         self.lines.append(text + self.suffix)
 
     def assign(self, text: str) -> str:
-        name = self.fresh("%v")
+        self._names += 1
+        name = f"%v{self._names}"
         self.emit(f"{name} = {text}")
         return name
 
@@ -89,7 +90,7 @@ class Function:
     def name(self) -> str:
         return f"{self.label}.{hashlib.blake2b(f'{self.result}{self._unnamed}'.encode(), digest_size=12).hexdigest()}"
 
-    @property
+    @cached_property
     def declaration(self) -> str:
         return f'declare {self.result or "void"} @"{self.name}"({", ".join(map(str, self.parameters))})'
 

@@ -3,7 +3,7 @@
 import math
 import struct
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal
 
 Kind = Literal["unsigned", "signed", "float", "pointer"]
@@ -25,11 +25,11 @@ class Type:
     def __str__(self) -> str:
         return self.text
 
-    @property
+    @cached_property
     def element(self) -> "Type":
         return self[0]
 
-    @property
+    @cached_property
     def size(self) -> int:
         """In bytes."""
         return -(-self.bits * (self.lanes or 1) // 8)

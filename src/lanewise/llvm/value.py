@@ -6,6 +6,7 @@ undefined: the caller rules them out.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from lanewise.llvm.function import current
 from lanewise.llvm.types import Type, boolean, i32, i64, integer, u8, u32, u64
@@ -15,18 +16,18 @@ def _arithmetic(unsigned: str, signed: str, real: str, reflected: bool = False) 
     operations = {"unsigned": unsigned, "signed": signed, "float": real}
 
     def operator(self: "Value", other: "Operand") -> "Value":
-        left, right = unify(other, self) if reflected else unify(self, other)
+        left, right = _pair(other, self) if reflected else _pair(self, other)
         operation = operations.get(left.type.kind)
         if not operation:
             raise TypeError(f"{left.type} has no {unsigned or real}")
-        return Value(left.type, current().assign(f"{operation} {left}, {right.name}"))
+        return Value(left.type, current().assign(f"{operation} {left.type.text} {left.name}, {right.name}"))
 
     return operator
 
 
 def _comparison(unsigned: str, signed: str, real: str) -> Callable[..., "Value"]:
     def operator(self: "Value", other: "Operand") -> "Value":
-        left, right = unify(self, other)
+        left, right = _pair(self, other)
         test = f"fcmp {real}" if left.type.is_float else f"icmp {signed if left.type.is_signed else unsigned}"
         return Value(boolean[left.type.lanes], current().assign(f"{test} {left}, {right.name}"))
 
@@ -53,6 +54,8 @@ class Value:
         """A sum; on a pointer, a step in bytes."""
         if self.type.kind != "pointer":
             return self._add(other)
+        if isinstance(other, int) and abs(other) < 1 << 63:
+            return Value(self.type, current().assign(f"getelementptr i8, {self.type.text} {self.name}, i64 {other:d}"))
         offset = other if isinstance(other, Value) else const(i64, other)
         if offset.type.bits < self.type.bits and not offset.type.is_signed:
             offset = offset.to(integer(self.type.bits))
@@ -187,7 +190,7 @@ class Value:
     # Pointers
 
     def load(self, type: Type, align: int = 1, volatile: bool = False) -> "Value":
-        return Value(type, current().assign(f"load {'volatile ' * volatile}{type}, {self}, align {align}"))
+        return Value(type, current().assign(f"load {'volatile ' * volatile}{type.text}, {self}, align {align}"))
 
     def store(self, value: "Value", align: int = 1) -> None:
         current().emit(f"store {value}, {self}, align {align}")
@@ -210,9 +213,17 @@ Operand = Value | int | float
 
 def const(type: Type, number: float | Sequence[float]) -> Value:
     """A constant. A sequence gives a vector."""
+    if isinstance(number, int):
+        return _whole_constant(type, number)
     if isinstance(number, Sequence):
-        elements = ", ".join([f"{type.spelling} {type.literal(each)}" for each in number])
+        elements = ", ".join([str(const(type.element, each)) for each in number])
         return Value(type[len(number)], f"<{elements}>")
+    return Value(type.element, type.literal(number)).splat(type.lanes)
+
+
+@lru_cache(maxsize=4096)
+def _whole_constant(type: Type, number: int) -> Value:
+    """Floats are not remembered, as −0 equals 0."""
     return Value(type.element, type.literal(number)).splat(type.lanes)
 
 
@@ -225,6 +236,13 @@ def as_value(operand: Operand, type: Type) -> Value:
     if operand.type.spelling != type.spelling:
         raise TypeError(f"expected {type}, got {operand.type}")
     return Value(type, operand.splat(type.lanes).name)
+
+
+def _pair(left: Operand, right: Operand) -> Sequence[Value]:
+    """`unify`, which most operators do not need in full."""
+    if isinstance(left, Value) and (not isinstance(right, Value) or right.type is left.type):
+        return left, as_value(right, left.type)
+    return unify(left, right)
 
 
 def unify(*operands: Operand) -> list[Value]:

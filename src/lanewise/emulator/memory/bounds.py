@@ -101,10 +101,10 @@ def place_in_window(
     type = u32[chunk_lanes()]
     limit = wave.scratch_bytes if scratch else wave.lds_bytes
     starts = select(limit >= size, limit - size + 1, 0)  # how many addresses an access can start at
-    moved = {lane: (addresses + lane * 4).load(type, 32) + addend for lane in range(0, wave_size, type.lanes)}
+    moved = {low: (addresses + low * 4).load(type, 32) + addend for low in range(0, wave_size, type.lanes)}
     pitch = wave.scratch_pitch
-    for lane, some in moved.items():
-        (offsets + lane * 4).store(some + lane_numbers(type.lanes, u32) * pitch + lane * pitch if scratch else some, 32)
+    for low, some in moved.items():
+        (offsets + low * 4).store(some + lane_numbers(type.lanes, u32) * pitch + low * pitch if scratch else some, 32)
     wave.in_range = mask
     with if_((reduce(maximum, moved.values()) >= starts).any(), likely=False):
         outside = Variable(const(u64, 0))
