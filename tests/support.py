@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from lanewise.cli import main
 from lanewise.isa.ordering.files import check_file
 
 
@@ -37,6 +39,11 @@ def run_tool(name, *arguments, stdin=b""):
     result = subprocess.run([llvm_tool(name), *map(str, arguments)], input=stdin, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     return result.stdout
+
+
+def lanewise(*arguments, **options):
+    """The command's result. An exception that it would show as a traceback is raised."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
 
 
 def strict_findings(code):

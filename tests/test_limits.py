@@ -11,15 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from click.testing import CliRunner
 
 import lanewise as lw
 from lanewise import codeobject
-from lanewise.cli import main
 from lanewise.codeobject import elf
 from lanewise.targets import TARGETS, find_target
 from tests.emulator.machine import kernel_file
-from tests.support import output_of, start_python
+from tests.support import lanewise, output_of, start_python
 
 MIB, GIB = 1 << 20, 1 << 30
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -50,7 +48,7 @@ def launch(code, grid, block, lds_bytes=0, **options):
 
 
 def command(*words):
-    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    result = lanewise(*words)
     return result.exit_code, result.output
 
 

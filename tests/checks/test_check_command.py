@@ -1,14 +1,13 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 import lanewise as lw
-from lanewise.cli import main
 from lanewise.targets import TARGETS
 from tests.checks.assembly import source, without_mending
 from tests.emulator.hip_kernels import HIP
 from tests.emulator.support import compile_hip
+from tests.support import lanewise
 
 FAULTY = "global_load_dword v2, v1, s[8:9]\nWAIT_LOAD(0) ; mend\nv_mov_b32 v4, v2\nv_mov_b32 v5, v2"
 MFMA = "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], a[0:3]\nv_accvgpr_read_b32 v9, a0\n"
@@ -20,7 +19,7 @@ def check(tmp_path, monkeypatch):
 
     def run(contents, *options, name="k.s"):
         (tmp_path / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-        return CliRunner().invoke(main, ["check", name, *options])
+        return lanewise("check", name, *options)
 
     return run
 

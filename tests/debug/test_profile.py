@@ -4,14 +4,13 @@ import sys
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import lanewise as lw
-from lanewise.cli import main
 from lanewise.isa.banks import lds_phases
 from lanewise.targets import TARGETS, find_target
 from tests.checks.twins import labels_in, load
 from tests.emulator.support import compile_hip
+from tests.support import lanewise
 
 NAMES = [target.name for target in TARGETS]
 SOURCE = r"""
@@ -89,11 +88,11 @@ def test_occupancy_counts_dynamic_lds():
 def test_command_on_a_code_object(tmp_path):
     path = tmp_path / "strided.co"
     path.write_bytes(compile_hip(SOURCE))
-    (kernel,) = json.loads(CliRunner().invoke(main, ["profile", str(path), "--json"]).stdout)
+    (kernel,) = json.loads(lanewise("profile", str(path), "--json").stdout)
     assert (kernel["name"], kernel["launches"], kernel["mix"]["LDS"]) == ("strided", 0, 2)
-    assert "ds_write_b32" in CliRunner().invoke(main, ["profile", str(path), "--rows", "99"]).stdout
+    assert "ds_write_b32" in lanewise("profile", str(path), "--rows", "99").stdout
     path.write_text("s_nop 0")
-    assert "defines no kernel" in CliRunner().invoke(main, ["profile", str(path), "-t", "gfx942"]).stderr
+    assert "defines no kernel" in lanewise("profile", str(path), "-t", "gfx942").stderr
 
 
 def test_command_on_a_script(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.targets import TARGETS, find_target
 
-VGPRS, SGPRS, LDS_BYTES, SCRATCH_BYTES = 64, 32, 4096, 256
+VGPRS, LDS_BYTES, SCRATCH_BYTES = 64, 4096, 256
 VCC, EXEC, M0, SCC = 32, 34, 36, 37  # where they wait among the SGPRs
 WAVES = [(target.name, size) for target in TARGETS for size in target.wave_sizes]
 

@@ -6,17 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import lanewise as lw
 from examples.fragments_f32 import matmul_f32
 from examples.gemm import gemm
 from examples.sparse import sparse_gemm
 from lanewise import codeobject
-from lanewise.cli import main
 from lanewise.llvm.backend import emit_amdgpu
 from lanewise.targets import SIBLINGS, TARGETS
-from tests.support import run_tool
+from tests.support import lanewise, run_tool
 
 GEMM = Path(__file__).parents[2] / "examples" / "gemm.py"
 A, C = np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32)
@@ -51,10 +49,6 @@ def test_the_examples_use_their_instructions(tmp_path):
     assert "v_mfma_f32_16x16x4f32" in disassembly(matmul_f32.compile(size=16, target="gfx90a"), tmp_path)
     assert "v_mfma_f32_32x32x2f32" in disassembly(matmul_f32.compile(size=32, target="gfx90a"), tmp_path)
     assert "v_smfmac_f32_32x32x64_bf8_fp8" in disassembly(sparse_gemm.compile(target="gfx950"), tmp_path)
-
-
-def lanewise(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 def test_a_compiled_file_runs_by_itself(tmp_path):

@@ -8,18 +8,17 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from click.testing import CliRunner
 
 import lanewise as lw
-from lanewise.cli import main
 from lanewise.cli.tables import Table, as_markdown, in_bands
+from tests.support import lanewise
 
 F16 = "v_mfma_f32_16x16x16_f16 -t gfx942"
 BLOCKS = "v_mfma_f32_4x4x4_16b_f16 -t gfx942"
 
 
 def run(line, status=0, **options):
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False, **options)
+    result = lanewise(*shlex.split(line), **options)
     assert result.exit_code == status, result.output
     return result.output
 

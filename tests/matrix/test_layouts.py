@@ -7,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.matrix import BLOCK, COLUMN, ROW
+from lanewise.matrix.layout import fields_of
 from lanewise.matrix.notation import axis_names, formulas
 
 EVERY = [*lw.instructions(wave=32), *lw.instructions(wave=64)]
@@ -114,7 +115,7 @@ def test_every_way_of_reading_a_layout_agrees():
             assert (eval(formula, known) == known[name]).all(), (inst, operand, name)
         for axis in (BLOCK, ROW, COLUMN):
             shares = [(lanes >> low & mask) << shift for low, mask, shift in layout.lane_fields(axis)]
-            shares += [(slots >> low & mask) << shift for low, mask, shift in layout.slot_fields(axis)]
+            shares += [(slots >> low & mask) << shift for low, mask, shift in fields_of(layout.slot_bits, axis)]
             assert (sum(shares) == coordinates[axis]).all(), (inst, operand)
         held = [(lane, each) for lane in range(inst.wave) for each in inst.elements(operand, lane)]
         assert len(held) == lanes.size * len(layout.copies)

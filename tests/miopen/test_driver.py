@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 
 import lanewise as lw
-from lanewise.cli import main
 from lanewise.miopen import driver
 from lanewise.miopen.flags import parse
 from lanewise.miopen.reference import Reference
+from tests.support import lanewise
 
 # From ROCm's bug reports, pull requests and tests, with the batch that the tests use.
 REAL_PROBLEMS = [
@@ -32,7 +31,7 @@ SMALL = "-n 1 -c 8 -H 6 -W 6 -k 8"
 
 
 def miopen(line, **environment):
-    return CliRunner().invoke(main, ["miopen", *line.split()], env={"MIOPEN_TF32_OVERRIDE": None, **environment})
+    return lanewise("miopen", *line.split(), env={"MIOPEN_TF32_OVERRIDE": None, **environment})
 
 
 def verdicts(result):

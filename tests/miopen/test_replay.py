@@ -2,16 +2,15 @@ import json
 from io import StringIO
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanewise as lw
-from lanewise.cli import main
 from lanewise.llvm import cache
 from lanewise.miopen import replay
 from lanewise.miopen.log import read_log
 from lanewise.targets import GFX942
+from tests.support import lanewise
 
 FIRST, SECOND = "conv -n 1 -c 8 -H 6 -W 6 -k 8 -F 1", "convfp16 -n 1 -c 8 -H 6 -W 6 -k 8 -F 4"
 LOGGED = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver "
@@ -78,7 +77,7 @@ def test_any_text_gives_jobs_or_a_clear_error(words):
 def miopen(tmp_path):
     def invoke(text, *options):
         (tmp_path / "log").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return CliRunner().invoke(main, ["miopen", "--log", str(tmp_path / "log"), *options])
+        return lanewise("miopen", "--log", str(tmp_path / "log"), *options)
 
     return invoke
 

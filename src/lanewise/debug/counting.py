@@ -137,8 +137,7 @@ class Counter(Observer):
 
     def attach(self, residence: Residence) -> np.ndarray:
         counts = np.zeros((len(residence.program.image) // 4 + 1, len(COUNTERS)), np.uint64)
-        for index in range(residence.slot.wave_count):
-            residence.give_notes(self, index, counts.ctypes.data)
+        residence.share_notes(self, counts.ctypes.data)
         return counts
 
     def watch(self, dispatch: Dispatch) -> Watch:

@@ -188,8 +188,7 @@ class _Finder(Debugger):
 
     def attach(self, residence: Residence) -> _Notes:
         notes = _Notes()
-        for index in range(residence.slot.wave_count):
-            residence.give_notes(self, index, ctypes.addressof(notes))
+        residence.share_notes(self, ctypes.addressof(notes))
         return notes
 
     def watch(self, dispatch: Dispatch) -> Watch:

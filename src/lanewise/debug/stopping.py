@@ -81,8 +81,7 @@ class _Pauses(Debugger):
 
     def attach(self, residence: Residence) -> _Choice:
         choice = _Choice()
-        for index in range(residence.slot.wave_count):
-            residence.give_notes(self, index, ctypes.addressof(choice))
+        residence.share_notes(self, ctypes.addressof(choice))
         return choice
 
     def watch(self, dispatch: Dispatch) -> Watch:

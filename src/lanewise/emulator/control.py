@@ -174,8 +174,18 @@ def sleep(h: Handler) -> None:
 
 # Messages and clocks
 
-_MESSAGE_INTERRUPT, _MESSAGE_DEALLOCATE = 1, 3
+_MESSAGE_DEALLOCATE = 3
 _GET_REALTIME = 0x83
+
+
+def _selector(h: Handler, operand: str) -> Value:
+    """A number that some forms give as `operand`, and the others as their immediate."""
+
+    def read(site: Site) -> int:
+        operands = site.instruction.operands
+        return int(operands[operand].value) if operand in operands else site.instruction.fields["simm16"]
+
+    return h.parameter("selector", u32, read)
 
 
 @handles("s_sendmsg s_sendmsghalt")
@@ -193,14 +203,8 @@ def read_clock(h: Handler) -> None:
 
 @handles("s_sendmsg_rtn_b32 s_sendmsg_rtn_b64")
 def ask_message(h: Handler) -> None:
-    def message(site: Site) -> int:
-        instruction = site.instruction
-        return (
-            int(instruction.operands["src0"].value) if "src0" in instruction.operands else instruction.fields["simm16"]
-        )
-
     h.approximate()
-    answer = select(h.parameter("message", u32, message) == _GET_REALTIME, h.executed, 0)
+    answer = select(_selector(h, "src0") == _GET_REALTIME, h.executed, 0)
     h.write_scalar("sdst", answer.to(NUMBERS[h.name[-3:]].type))
 
 
@@ -255,18 +259,11 @@ def set_vector_skip(h: Handler) -> None:
 @handles("s_set_gpr_idx_on s_set_gpr_idx_idx s_set_gpr_idx_mode")
 def set_register_index(h: Handler) -> None:
     """M0[7:0] is the index, and M0[15:12] says which operands get it. The translator tracks whether it is on."""
-
-    def operands(site: Site) -> int:
-        instruction = site.instruction
-        return (
-            int(instruction.operands["src1"].value) if "src1" in instruction.operands else instruction.fields["simm16"]
-        )
-
     m0 = h.scalar("m0")
     if h.name != "s_set_gpr_idx_mode":
         m0 = m0 & ~0xFF | h.scalar("src0") & 0xFF
     if h.name != "s_set_gpr_idx_idx":
-        m0 = m0 & ~0xF000 | (h.parameter("operands", u32, operands) & 15) << 12
+        m0 = m0 & ~0xF000 | (_selector(h, "src1") & 15) << 12
     h.write_scalar("m0", m0)
 
 

@@ -102,6 +102,11 @@ class Residence:
     def give_notes(self, observer: Observer, index: int, address: int) -> None:
         Wave.from_address(ctypes.addressof(self.wave(index)) + state.INITIAL_WAVE).notes[observer.index] = address
 
+    def share_notes(self, observer: Observer, address: int) -> None:
+        """The same for every wave."""
+        for index in range(self.slot.wave_count):
+            self.give_notes(observer, index, address)
+
     def _words(self, address: int, count: int) -> np.ndarray:
         offset = address - self.memory.ctypes.data
         return self.memory[offset : offset + 4 * count].view(np.uint32)

@@ -2,7 +2,7 @@
 
 # ruff: noqa: I001, RUF022
 
-from lanewise.language.compiler import Compiled
+from lanewise.language.compiled import Compiled
 from lanewise.language.dtypes import (
     DType, bf6, bf8, bf8_fnuz, bf16, boolean, e5m3, e8m0, f16, f32, f64, fp4, fp6, fp8, fp8_fnuz,
     i4, i8, i16, i32, i64, u2, u4, u8, u16, u32, u64,

@@ -1,29 +1,25 @@
-"""From a Python function and its arguments' types to a code object."""
+"""From a Python function and its arguments' types to LLVM IR."""
 
 import inspect
 import os
-import re
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from lanewise import codeobject, llvm
+from lanewise import llvm
 from lanewise.errors import Error
 from lanewise.host_memory import reporting_shortage
+from lanewise.language.compiled import Compiled, Surroundings
 from lanewise.language.dtypes import DType, boolean, i32, i64
 from lanewise.language.errors import CompileError, Place, describe, error_at, place_of
 from lanewise.language.integers import Sum
 from lanewise.language.memory import Memory
-from lanewise.language.resources import Resources, read_resources
 from lanewise.language.scalars import Index, Scalar
 from lanewise.language.signature import ArrayType, Constant, Specialization
-from lanewise.language.state import Snapshot, same_entries
-from lanewise.language.trace import PAUSE, Host, Trace
+from lanewise.language.trace import Host, Trace
 from lanewise.language.views import View
-from lanewise.llvm import Value, cache
+from lanewise.llvm import Value
 from lanewise.targets import MAX_WORKGROUP_SIZE, Target
 
 # Without these promises LLVM reserves registers and hidden arguments for features that the language lacks.
@@ -31,134 +27,12 @@ _UNUSED = (
     "dispatch-ptr dispatch-id queue-ptr heap-ptr hostcall-ptr default-queue completion-action multigrid-sync-arg "
     "lds-kernel-id flat-scratch-init workitem-id-y workitem-id-z"
 )
-_CURABLE_SPILLS = 48
-_SCHEDULING_BARRIER = "\ncall void @llvm.amdgcn.sched.barrier(i32 0)"
 _lock = threading.RLock()  # syntax trees are rewritten in place on first use
 
 
 def _quoted(text: str) -> str:
     escaped = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in os.fsencode(text))
     return f'"{"".join(escaped)}"'
-
-
-def _cached(make: Callable[[], bytes], *inputs: str | bytes) -> bytes:
-    key = "kernel-" + cache.digest(*inputs)
-    if (made := cache.read(key)) is None:
-        cache.write(key, made := make())
-    return made
-
-
-class _Build(NamedTuple):
-    source_ir: str
-    code: bytes
-    resources: Resources
-
-
-@dataclass(frozen=True, eq=False)
-class Compiled:
-    """A kernel for one target and one set of argument types. LLVM runs when `code` is first asked for."""
-
-    name: str
-    target: Target
-    wave_size: int
-    threads: int  # in a workgroup
-    parameters: Mapping[str, Specialization]
-    source_ir: str  # before optimisation
-    grid: tuple[Host, ...] | None
-    assertions: Sequence[tuple[Host, Place, str]]
-    written: frozenset[str]
-    surroundings: "Surroundings"
-
-    def __repr__(self) -> str:
-        return f"<kernel {self.name} compiled for {self.target}>"
-
-    def _emit(self, text: str, output: Literal["object", "assembly", "ir"]) -> bytes:
-        from llvmlite import __version__
-
-        # LLVM 22 keeps no dual instruction apart from a WMMA, and doing without them is quicker than padding them.
-        dual_issue = not (self.target.has("coexecution") and re.search(r"@llvm\.amdgcn\.s?wmma", text))
-        features = f"+wavefrontsize{self.wave_size}" if len(self.target.wave_sizes) > 1 else ""
-        if self.target.major == 9:  # widening an f16 once, for packed f32 FMAs, takes fewer instructions
-            features = "-fma-mix-insts"
-
-        def run_llvm() -> bytes:
-            from lanewise.llvm.backend import emit_amdgpu
-
-            try:
-                return emit_amdgpu(text, self.target.name, features, output, dual_issue=dual_issue)
-            except RuntimeError as error:
-                if "dominate" not in str(error) and "undefined value" not in str(error):
-                    raise
-                raise CompileError(
-                    f"kernel {self.name} uses a run-time value outside the branch, loop or compilation that made it; "
-                    "hand values on in variables, and not through globals or caches"
-                ) from error
-
-        return _cached(run_llvm, __version__, f"{self.target} {features} {dual_issue} {output}", text)
-
-    def _assembly(self, text: str) -> str:
-        from lanewise.language.padding import padded
-
-        assembly = self._emit(text, "assembly").decode()
-        return padded(assembly) if self.target.has("coexecution") else assembly
-
-    def _build(self, text: str) -> _Build:
-        code = codeobject.link(self._emit(text, "object"))
-        if self.target.has("coexecution"):
-            from lanewise.language import padding
-
-            mend = partial(padding.mended, code, partial(self._assembly, text))
-            code = _cached(mend, padding.rules_text(), code)
-        return _Build(text, code, read_resources(codeobject.read(code, self.target).kernel(self.name)))
-
-    @cached_property
-    def _best(self) -> _Build:
-        """A free schedule hides latency best. If it spills a little, one that keeps our order may not."""
-        builds = [self._build(self.source_ir)]
-        if 0 < builds[0].resources.spilled_vgprs <= _CURABLE_SPILLS and PAUSE in self.source_ir:
-            builds.append(self._build(self.source_ir.replace(f"\n{PAUSE}", _SCHEDULING_BARRIER)))
-        return min(builds, key=lambda build: build.resources.spilled_vgprs)
-
-    @property
-    def code(self) -> bytes:
-        """The linked code object, which `lw.Device.load` and the HIP runtime take."""
-        return self._best.code
-
-    @property
-    def resources(self) -> Resources:
-        return self._best.resources
-
-    @property
-    def assembly(self) -> str:
-        return self._assembly(self._best.source_ir)
-
-    @property
-    def ir(self) -> str:
-        """LLVM IR after optimisation."""
-        return self._emit(self._best.source_ir, "ir").decode()
-
-    def check_launch(self, arguments: Sequence[Any]) -> list[int] | None:
-        """Checks the assertions about the code object's arguments, and gives the grid if the kernel states one."""
-        try:
-            for holds, place, message in self.assertions:
-                if not holds(arguments):
-                    shapes = ", ".join(str(each.shape) for each in arguments if getattr(each, "ndim", 0))
-                    raise Error(f"{place}: {message} (the arrays have shapes {shapes}){place.quotation()}")
-            return None if self.grid is None else [max(int(count(arguments)), 0) for count in self.grid]
-        except (ZeroDivisionError, ValueError) as error:
-            raise Error(f"the grid or an assertion of kernel {self.name} cannot be computed: {error}") from error
-
-
-class Surroundings:
-    """The globals, enclosing variables and constant arguments that a kernel was compiled with."""
-
-    def __init__(self, readers: Iterable[Callable[[], dict[str, Any]]], constants: dict[str, Any]) -> None:
-        self._values = [(read, read()) for read in readers]
-        self._contents = Snapshot([constants, *(values for _, values in self._values)])
-
-    @property
-    def have_changed(self) -> bool:
-        return not all(same_entries(read(), then) for read, then in self._values) or any(self._contents.changed())
 
 
 class _Arguments:

@@ -85,12 +85,18 @@ def _named(entry: Entry, joined: bool = False) -> Entry:
     return entry._replace(name=f"v_{stem}", intrinsic=entry.intrinsic or "llvm.amdgcn." + stem.replace("_", "."))
 
 
-def _cdna1() -> list[Entry]:
-    entries = [
+def _every_cdna() -> list[Entry]:
+    return [
         *_multi_block((0x40, 0x41, 0x42), TO_F32, 1, F32),
         Entry("mfma", 0x44, TO_F32, (32, 32, 2), F32, 64),
         Entry("mfma", 0x45, TO_F32, (16, 16, 4), F32, 32),
         *_multi_block((0x48, 0x49, 0x4A), TO_F32, 4, F16),
+    ]
+
+
+def _cdna1() -> list[Entry]:
+    entries = [
+        *_every_cdna(),
         Entry("mfma", 0x4C, TO_F32, (32, 32, 8), F16, 64),
         Entry("mfma", 0x4D, TO_F32, (16, 16, 16), F16, 32),
         *_multi_block((0x50, 0x51, 0x52), TO_I32, 4, I8),
@@ -116,10 +122,7 @@ def _cdna2() -> list[Entry]:
 
 def _cdna3_and_later() -> list[Entry]:
     entries = [
-        *_multi_block((0x40, 0x41, 0x42), TO_F32, 1, F32),
-        Entry("mfma", 0x44, TO_F32, (32, 32, 2), F32, 64),
-        Entry("mfma", 0x45, TO_F32, (16, 16, 4), F32, 32),
-        *_multi_block((0x48, 0x49, 0x4A), TO_F32, 4, F16),
+        *_every_cdna(),
         Entry("mfma", 0x4C, TO_F32, (32, 32, 8), F16, 32),
         Entry("mfma", 0x4D, TO_F32, (16, 16, 16), F16, 16),
         *_multi_block((0x50, 0x51, 0x52), TO_I32, 4, I8),

@@ -96,9 +96,6 @@ class Layout:
         """The lane's share of a coordinate, for code generators. A slot's share is `element(slot, 0)[axis]`."""
         return fields_of(self.lane_bits, axis)
 
-    def slot_fields(self, axis: int) -> tuple[Field, ...]:
-        return fields_of(self.slot_bits, axis)
-
     def position(self, block: int, row: int, column: int) -> tuple[int, int]:
         """The slot and the first lane from which the instruction reads an element."""
         blocks, rows, columns = self._shares

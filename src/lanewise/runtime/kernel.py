@@ -10,7 +10,8 @@ import numpy as np
 
 from lanewise.errors import Error
 from lanewise.language import function
-from lanewise.language.compiler import Compiled, compile_kernel
+from lanewise.language.compiled import Compiled
+from lanewise.language.compiler import compile_kernel
 from lanewise.language.dtypes import DType
 from lanewise.language.signature import ArrayType, Specialization, read_signature
 from lanewise.language.trace import is_compiling

@@ -26,6 +26,8 @@ def assemble_program(text: str, target: Target | str | None, *, wave: int | None
         raise Error(f"assembly text is given as a str, not as {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
         raise Error(f"the text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+    if text.count("\0", 0, 256) > 4:
+        raise Error(f"{file} is UTF-16 or not text; assembly is read as UTF-8")
     lines = list(read_lines(text, file))
     chosen = declared_target(lines) if target is None else find_target(target)
     wave_size = declared_wave_size(lines, chosen, wave)
