@@ -31,7 +31,7 @@ def command(target: Target | None, rows: int, as_json: bool, file: str, argument
     from lanewise.isa.disassembler import is_container
 
     if file.lower().endswith(".py"):
-        if find_spec("triton"):
+        if find_spec("triton") and find_spec("torch"):
             from lanewise.triton import activate, redirect_cuda
 
             activate(target or "gfx942")

@@ -46,6 +46,9 @@ def command(
 
     if not is_module and not os.path.exists(script):
         raise click.BadParameter(f"there is no file {script!r}", param_hint="SCRIPT")
+    is_default = click.get_current_context().get_parameter_source("target") is click.core.ParameterSource.DEFAULT
+    if is_default and any(word.partition("=")[0] == "--target" for word in arguments):
+        click.echo(f"Running on {target}: a --target after the script's name goes to the script", err=True)
     activate(target, threads=threads, check=check, max_instructions=max_instructions)
     redirect_cuda()
     run_script(script, arguments, is_module)
