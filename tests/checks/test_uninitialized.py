@@ -53,6 +53,13 @@ TWINS(lds_across_lanes) {
     if (TID < n) out[TID] = value;  // use
 }
 
+TWINS(lds_moved_in_some_lanes) {
+    HALF_FILLED(int);
+    int copy = 0, value = tile[127 - TID];  // read
+    if (TID & 1) asm volatile("v_mov_b32 %0, %1" : "+v"(copy) : "v"(value));
+    out[TID] = copy;  // use
+}
+
 TWINS(lds_copied) {
     HALF_FILLED(int);
     __shared__ int copy[128];

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from lanewise.emulator.lanes import chunks, to_mask
 from lanewise.emulator.state import Status
 from lanewise.errors import Error, KernelError
 from lanewise.isa.instruction import Instruction
-from lanewise.llvm import Value, Variable, const, if_, ptr, routine, u32, u64
+from lanewise.llvm import Value, if_, ptr, u32
 
 if TYPE_CHECKING:
     from lanewise.emulator.dispatch import Dispatch
@@ -133,24 +132,11 @@ def by_space(h: "Handler", lanes: "Lanes", spaces: "Sequence[Space]") -> "Iterat
     """The part of an access in each of `spaces`. For a flat one, the loop's body is emitted under a test."""
     if lanes.space != "flat":
         yield from [lanes] * (lanes.space in spaces)
-    elif spaces:
-        wave, size = h.wave, h.wave_size
-        masks = {
-            "lds": _within(lanes.offsets, wave.lds, wave.lds_bytes, wave_size=size) & lanes.mask,
-            "scratch": _within(lanes.offsets, wave.scratch, wave.scratch_pitch * size, wave_size=size) & lanes.mask,
-        }
-        masks["global"] = lanes.mask & ~masks["lds"] & ~masks["scratch"]
-        for space in spaces:
-            with if_(masks[space] != 0):
-                yield lanes._replace(space=space, mask=masks[space])
-
-
-@routine(u64, ptr, ptr, u32)
-def _within(addresses: Value, start: Value, size: Value, *, wave_size: int) -> Value:
-    found = Variable(const(u64, 0))
-    with chunks(wave_size, 8) as first:
-        found.value |= to_mask((addresses + first * 8).load(u64[8]) - start.to(u64) < size.to(u64), first)
-    return found.value
+    else:
+        for part in lanes.parts:
+            if part.space in spaces:
+                with if_(part.mask != 0):
+                    yield part
 
 
 # Those that a `with` block has added to every launch, whatever the device's checks, and where each puts its results.

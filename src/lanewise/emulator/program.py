@@ -102,7 +102,7 @@ class Program:
         wave.instructions += link.instructions
 
     def is_code(self, pc: int) -> bool:
-        return pc % 4 == 0 and any([pc in each for each in self._code_ranges])
+        return pc % 4 == 0 and any(pc in each for each in self._code_ranges)
 
     def decode(self, pc: int) -> Instruction | None:
         return decode(self.image, pc, self.machine.target, self.machine.wave_size)

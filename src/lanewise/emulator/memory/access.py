@@ -24,6 +24,7 @@ class Lanes(NamedTuple):
     offsets: Value
     type: Type  # of an offset
     mask: Value  # the active lanes that are in range; the other active lanes load zeros
+    parts: "tuple[Lanes, ...]" = ()  # of a flat access, one for each space
 
 
 Locator = Callable[[Handler, int, AccessKind], Lanes]
@@ -67,13 +68,13 @@ def zeros() -> Value:
     return constant_table(bytes(256))
 
 
-def check_global(h: Handler, lanes: Lanes, size: int, kind: AccessKind, mask: Value | None = None) -> Lanes:
+def check_global(h: Handler, lanes: Lanes, size: int, kind: AccessKind) -> Lanes:
     writes = kind != "load"
     polls = h.has("vdst") and (kind == "atomic" or h.field("coherent"))
     h.note(Activity.POLL if polls else Activity.WORK)
     if polls:
         h.spend(16)
-    base, table, mask = lanes.base.to(u64), bounds.regions(h.wave, writes), lanes.mask if mask is None else mask
+    base, table, mask = lanes.base.to(u64), bounds.regions(h.wave, writes), lanes.mask
     shape = {"type": lanes.type, "wave_size": h.wave_size}
 
     def check(mask: Value) -> Value:

@@ -80,19 +80,21 @@ def locate_flat(h: Handler, size: int, kind: AccessKind) -> Lanes:
     """Each lane's address picks LDS, scratch or global memory."""
     lanes = _addresses(h, size)
     low_words, offsets = h.spare(state.CONSTANT_SPARE), h.spare(state.CONSTANT_SPARE + 1)
-    in_global, in_range = Variable(lanes.mask), Variable(lanes.mask)
+    in_global, in_range, parts = lanes.mask, lanes.mask, []
     apertures: dict[access.Space, int] = {"scratch": state.PRIVATE_APERTURE, "lds": state.SHARED_APERTURE}
     for space, aperture in apertures.items():
-        inside = _in_aperture(lanes.offsets, low_words, aperture, in_global.value, wave_size=h.wave_size)
+        inside = _in_aperture(lanes.offsets, low_words, aperture, in_global, wave_size=h.wave_size)
+        reaching = Variable(inside)
         with if_(inside != 0):
             window = access.in_window(h, space, low_words, 0, size, inside, offsets)
             _redirect(lanes.offsets, window.base, offsets, inside, wave_size=h.wave_size)
-            in_global.value &= ~inside
-            in_range.value &= ~inside | window.mask
-    lanes = lanes._replace(space="flat", mask=in_range.value)
-    with if_(in_global.value != 0):
-        access.check_global(h, lanes, size, kind, in_global.value)
-    return lanes
+            reaching.value = window.mask
+        parts.append(lanes._replace(space=space, mask=reaching.value))
+        in_global, in_range = in_global & ~inside, in_range & ~inside | reaching.value
+    remote = lanes._replace(mask=in_global)
+    with if_(in_global != 0):
+        access.check_global(h, remote, size, kind)
+    return lanes._replace(space="flat", mask=in_range, parts=(remote, *parts))
 
 
 def _block(kind: AccessKind, h: Handler) -> None:

@@ -14,6 +14,7 @@ from lanewise.emulator.checks.uninitialized import marks, probing
 from lanewise.emulator.checks.uninitialized.marks import CELL_BYTES, Cell, Notes, Tracker, Use
 from lanewise.emulator.crosslane import relative_indices, relative_sgpr, relative_vgpr
 from lanewise.emulator.handler import IMPLICIT, Form, Handler, Site, form_of, handles
+from lanewise.emulator.lanes import copy_lanes
 from lanewise.emulator.lowering import MATRIX_PREFIXES, template_for
 from lanewise.emulator.numbers import NUMBERS
 from lanewise.emulator.observer import here
@@ -44,6 +45,7 @@ class _Plan(NamedTuple):
 
 _ADDRESSES = ("vaddr", "ldsaddr", "saddr", "sbase", "srsrc", "soffset")
 _LANE_MOVES = ("v_", "dpp", "ds_bpermute", "ds_permute", "ds_swizzle")
+_COPIES = ("v_mov_b32", "v_accvgpr_read_b32", "v_accvgpr_write_b32", "v_accvgpr_mov_b32")
 _RESULTS = ("vdst", "sdst")
 _BRANCHES = {"s_cbranch_scc": "scc", "s_cbranch_vcc": "vcc", "s_(set|swap|add)_?pc": "src0"}
 _IMPLICIT_RESULTS = {"s_barrier_signal_isfirst|s_barrier_leave|s_alloc_vgpr": "scc", "s_set_gpr_idx": "m0"}
@@ -131,6 +133,8 @@ def _plan(form: Form) -> _Plan:
         _TRIALS: probing.FEW_TRIALS if name.startswith(MATRIX_PREFIXES) else trials,
         "lanewise": name in OPERATIONS,
     }
+    if name in _COPIES and not form.fields and [kind for _, kind, _ in form.operands] == [Kind.VGPR] * 2:
+        return _Plan("copy_marks", roles, {})
     return _Plan("follow", roles, settings)
 
 
@@ -231,6 +235,21 @@ def _follow(h: Handler) -> None:
     for place in places:
         if Role.WRITTEN in place.role:
             place.clear(active)
+
+
+@handles("copy_marks")
+def _copy_marks(h: Handler) -> None:
+    """Unoptimised code keeps moving its partly written spill registers, and a copy needs no probing."""
+    (source, target), active, size = _places(h), h.written_lanes, h.wave_size
+    with if_(source.marked(active) != 0, likely=False) as otherwise:
+        mirror = h.pointer + Fields(Notes, Tracker.notes(h)).mirror
+        for place in (source, target):
+            marks.spell_out(place.start, mirror + place.offset, wave_size=size)
+        copy_lanes(mirror + target.offset, mirror + source.offset, active, wave_size=size, registers=1)
+        origin = marks.origin_or_here(h, Fields(Cell, source.start).origin)
+        marks.sum_up(target.start, mirror + target.offset, origin, wave_size=size)
+        otherwise()
+        target.clear(active)
 
 
 @routine(None, ptr, u32, u32, u32, u64)
