@@ -6,6 +6,7 @@ the time that instructions really take.
 """
 
 import heapq
+from collections.abc import Set
 from functools import cached_property
 
 from lanewise.codeobject import Kernel
@@ -84,7 +85,7 @@ class Margins:
         return max(lengths, default=0) - min(lengths, default=0) >= finding.severity
 
     @cached_property
-    def _miscounted(self) -> set[tuple[object, ...]]:
+    def _miscounted(self) -> Set[tuple[str, int, int]]:
         """Before llvm/llvm-project#203292, gfx1250's copies to and from LDS were taken for vector ALU instructions."""
         flow, copies = self._flow, Trait.COPIES_TO_LDS | Trait.COPIES_FROM_LDS
         if flow.code.target.major < 12 or not any(each.traits & copies for each in flow.effects.values()):
