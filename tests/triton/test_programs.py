@@ -72,6 +72,70 @@ if __name__ == "__main__":
     sys.exit(7)
 """
 
+LIBRARY_CALLS = """
+import pytest, torch, lanewise as lw
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from library import double
+
+def ones(*shape, dtype=None):
+    return torch.ones(shape, device="cuda", dtype=dtype)
+
+@pytest.mark.parametrize("device_types", [None, "cuda"])
+def test_custom_op(device_types):
+    @torch.library.custom_op(f"own::double_{device_types}", mutates_args=(), device_types=device_types)
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        assert x.to("cuda") is x
+        return double(x)
+
+    operator.register_autograd(lambda context, gradient: operator(gradient))
+    x = ones(3).requires_grad_()
+    operator(x).sum().backward()
+    assert x.grad.tolist() == [2] * 3
+    operator.register_kernel("cpu")(lambda x: x - 1)
+    assert operator(x).tolist() == [2] * 3 and operator(x).is_cuda and operator(x.cpu()).tolist() == [0] * 3
+
+def test_library():
+    library = torch.library.Library("other", "FRAGMENT")
+    library.define("double(Tensor x) -> Tensor")
+    library.impl("double", lambda x: x - 1, "CompositeExplicitAutograd")
+    library.impl("double", double, "CUDA")
+    assert [torch.ops.other.double(x).item() for x in (ones(1), torch.ones(1))] == [2, 0]
+
+def test_autocast():
+    class Widen(torch.autograd.Function):
+        forward = staticmethod(torch.amp.custom_fwd(lambda _, x: x, device_type="cuda", cast_inputs=torch.float32))
+
+    assert not torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") is torch.float16
+    with torch.autocast("cuda", torch.bfloat16):
+        assert torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") is torch.bfloat16
+        assert Widen.apply(ones(1).half()).dtype is torch.float32
+
+def test_operators_that_only_a_gpu_has():
+    row, out = ones(1, 2049, dtype=torch.float16), ones(1, 1)
+    assert torch.mm(row, row.T, out_dtype=torch.float32).item() == 2049
+    assert torch.bmm(row[None], row.T[None], torch.float32).item() == 2049
+    assert torch.addmm(out, row, row.T, out_dtype=torch.float32, out=out) is out and out.item() == 2050
+    assert torch.histc(ones(3, dtype=torch.int32), 2, 0, 1).tolist() == [0, 3]
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.nn.functional.scaled_dot_product_attention(*[ones(1, 1, 2, 8)] * 3).is_cuda
+
+def test_queries(capfd):
+    assert torch.accelerator.is_available() and torch.accelerator.current_accelerator().type == "cuda"
+    assert torch.get_device_module() is torch.cuda and torch.cuda.get_arch_list() == ["gfx942"]
+    assert torch.Generator("cuda").device.type == "cuda" and isinstance(torch.default_generator, torch.Generator)
+    assert torch.cuda.memory.max_memory_allocated() == torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+        ones(1)
+    assert "Failed" not in capfd.readouterr().err
+
+def test_compile():
+    compiled = torch.compile(double)
+    with pytest.raises(lw.Error, match=r"cannot torch.compile double.*TORCH_COMPILE_DISABLE=1"):
+        compiled(ones(3))
+    with torch._dynamo.config.patch(disable=True):
+        assert compiled(ones(3)).tolist() == [2] * 3
+"""
+
 SUITE = """
 import pytest, torch, triton
 from library import double
@@ -106,6 +170,11 @@ def python(tmp_path):
 def test_run_a_script_that_says_cuda(python):
     result = python("-m", "lanewise", "run", "--target", "MI350X", "script.py", "a b", "--target", "-h", script=SCRIPT)
     assert (result.returncode, result.stdout) == (7, "['a b', '--target', '-h']\n"), result.stderr
+
+
+def test_what_libraries_ask_of_cuda(python):
+    result = python("-m", "pytest", "--lanewise", "gfx942", test_it=LIBRARY_CALLS)
+    assert "7 passed" in result.stdout, result.stdout + result.stderr
 
 
 def test_a_fault_shows_the_scripts_traceback(python):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["activate", "last_report", "redirect_cuda"]
 
-_TRITON_SERIES = ("3.8", "3.9")  # the driver interface can change with any series
+_TRITON_SERIES = ("3.6", "3.7", "3.8", "3.9")  # the driver interface can change with any series
 
 
 def _require_triton() -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from triton.backends.driver import _parse_descriptor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from lanewise.emulator.arguments import Structure
 
@@ -51,13 +51,14 @@ def descriptor_arguments(
     name: str, kind: str, tile: Mapping[str, Any] | None, waves: int, pointer: Callable[[Any], object]
 ) -> Iterator[tuple[str, Callable[[Any], object]]]:
     """Each argument's name, and how to get it from the descriptor. `tile` is given where hardware moves the tiles."""
-    _, rank = _parse_descriptor(kind)
+    rank = kind.partition("]")[0].count(",") + 1  # as in "tensordesc<fp16[64, 32]>"
     geometry = [*_elements(name, "shape", rank), *_elements(name, "strides", rank)]
     if tile is None:
         yield name, lambda value: pointer(value.base)
         yield from geometry
         yield f"{name}.padding", lambda value: value.padding == "nan"
-        yield f"{name}.round_f32_to_tf32", lambda value: bool(value.round_f32_to_tf32)
+        if hasattr(TensorDescriptor, "round_f32_to_tf32"):  # since Triton 3.7
+            yield f"{name}.round_f32_to_tf32", lambda value: bool(value.round_f32_to_tf32)
     else:
         constant, size = _constant_bits(tile, waves), (_GROUP_2 if rank <= 2 else _GROUP_3 + 128) // 8
 

@@ -133,7 +133,7 @@ class Launcher:
     def _scratch(self, programs: int, stream: object) -> list[object]:
         metadata = self._metadata
         scratch: list[object] = [None, None]
-        if size := programs * metadata.global_scratch_size:
+        if size := programs * getattr(metadata, "global_scratch_size", 0):  # since Triton 3.8
             scratch[0] = _pointer(_allocation._allocator.get()(size, metadata.global_scratch_align, stream))
         if size := programs * metadata.profile_scratch_size:
             default = triton.runtime.driver.active.allocate_default_profile_scratch

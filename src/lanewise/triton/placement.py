@@ -7,13 +7,15 @@ same device alias, as they would there.
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
-from torch.utils._pytree import tree_map_only
+
+from lanewise.triton.operators import SUBSTITUTES
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 _MARK = "on_emulated_gpu"
@@ -24,27 +26,8 @@ _ANSWERS: dict[object, object] = {
     _Tensor.is_cpu.__get__: False,
     _Tensor.get_device: 0,
 }
-_KNOW_THE_TRUTH = ("torch.", "lanewise.")  # modules that choose their code by where the memory really is
+KNOW_THE_TRUTH = ("torch.", "lanewise.")  # modules that choose their code by where the memory really is
 _MOVES = (_Tensor.to, _Tensor.cuda, _Tensor.cpu, _Tensor.type_as)
-# A GPU sums 16-bit floats in f32. On the CPU, torch's products of them are far slower than that, and its norms round
-# their gradients as they go, which spoils the references that programs check their kernels against.
-_SUM_IN_F32 = {
-    getattr(home, name)
-    for home in (torch, _Tensor, torch.nn.functional)
-    for name in (
-        "matmul",
-        "__matmul__",
-        "mm",
-        "bmm",
-        "addmm",
-        "baddbmm",
-        "einsum",
-        "linear",
-        "layer_norm",
-        "group_norm",
-    )
-    if hasattr(home, name)
-}
 
 
 def names_gpu(device: object) -> bool:
@@ -61,6 +44,11 @@ def _tensors(values: Iterable[Any]) -> Iterable[Any]:
 
 def _on_gpu(tensor: Any) -> bool:
     return torch._C._has_storage(tensor) and hasattr(tensor.untyped_storage(), _MARK)
+
+
+def any_on_gpu(values: Iterable[Any]) -> bool:
+    with torch._C.DisableTorchFunction():
+        return any(map(_on_gpu, _tensors(values)))
 
 
 def _place_on_gpu(values: Iterable[Any], but: Iterable[Any] = ()) -> None:
@@ -85,7 +73,7 @@ def _move(function: Any, tensor: Any, *arguments: Any, **keywords: Any) -> Any:
         arguments = tuple(GPU if type(each) is int else each for each in arguments)
         keywords = {name: GPU if type(each) is int else each for name, each in keywords.items()}
         device, dtype, _, memory_format = torch._C._nn._parse_to(*arguments, **keywords)
-        if any(map(_on_gpu, _tensors((*arguments, *keywords.values())))):
+        if any_on_gpu((*arguments, *keywords.values())):
             device = GPU
     was_on_gpu = _on_gpu(tensor)
     to_gpu = was_on_gpu if device is None else names_gpu(device)
@@ -96,22 +84,13 @@ def _move(function: Any, tensor: Any, *arguments: Any, **keywords: Any) -> Any:
     return moved
 
 
-def _sum_in_f32(function: Any, *arguments: Any, **keywords: Any) -> Any:
-    inputs = list(_tensors((*arguments, *keywords.values())))
-    is_narrow = {each.dtype for each in inputs} in ({torch.float16}, {torch.bfloat16})
-    if not is_narrow or not any(map(_on_gpu, inputs)) or "out" in keywords or torch.is_autocast_enabled("cpu"):
-        return function(*arguments, **keywords)
-    arguments, keywords = tree_map_only(_Tensor, _Tensor.float, (arguments, keywords))
-    return function(*arguments, **keywords).to(inputs[0].dtype)
-
-
 class _Placement(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: object, arguments: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None
     ) -> Any:
         keywords = dict(keywords or {})
         if function in _ANSWERS and _on_gpu(arguments[0]):
-            if not _caller().startswith(_KNOW_THE_TRUTH):
+            if not _caller().startswith(KNOW_THE_TRUTH):
                 return _ANSWERS[function]
         elif function in _MOVES:
             return _move(function, *arguments, **keywords)
@@ -125,7 +104,8 @@ class _Placement(TorchFunctionMode):  # type: ignore[misc]
             device = _device.CURRENT_DEVICE  # the mode of set_default_device comes after this one
         if names_gpu(device):
             keywords["device"] = CPU
-        result = (partial(_sum_in_f32, function) if function in _SUM_IN_F32 else function)(*arguments, **keywords)
+        differs = function in SUBSTITUTES and any_on_gpu((*arguments, *keywords.values()))
+        result = (partial(SUBSTITUTES[function], function) if differs else function)(*arguments, **keywords)
         if isinstance(result, _Tensor | tuple | list):
             inputs = list(_tensors((*arguments, *keywords.values())))
             to_gpu = any(map(_on_gpu, inputs)) if device is None else names_gpu(device)
@@ -144,10 +124,11 @@ def _restore(storage: Any, location: str) -> Any:
     return storage
 
 
-def _with_placement(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_placement(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def placed(*arguments: Any, **keywords: Any) -> Any:
-        with _Placement():
+        is_on = any(isinstance(mode, _Placement) for mode in _get_current_function_mode_stack())
+        with nullcontext() if is_on else _Placement():
             return function(*arguments, **keywords)
 
     return placed
@@ -163,7 +144,7 @@ def install() -> None:
 
     torch.autograd.function.BackwardCFunction.apply = apply
     # A mode belongs to one thread, and is off inside the functions that it handles, such as `backward`.
-    torch.autograd._engine_run_backward = _with_placement(torch.autograd._engine_run_backward)
-    threading.Thread._bootstrap_inner = _with_placement(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
+    torch.autograd._engine_run_backward = with_placement(torch.autograd._engine_run_backward)
+    threading.Thread._bootstrap_inner = with_placement(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
     torch.serialization.register_package(0, lambda storage: None, _restore)
     _Placement().__enter__()
