@@ -160,6 +160,7 @@ USES = {
     "lds_times_zero": "to global memory",
     "lds_across_lanes": "to global memory",
     "lds_copied": "to global memory",
+    "lds_moved_in_some_lanes": "to global memory",
     "half_a_dword": "to global memory",
     "uncleared_counter": "to global memory",
     "scratch_to_store": "to global memory",

@@ -9,18 +9,22 @@ from lanewise.targets import Target
 
 LITERALS = (Kind.LITERAL, Kind.LITERAL64)
 _VECTORS = (Kind.VGPR, Kind.AGPR)
+_EXEC_HI = Operand(Kind.SGPR, EXEC + 1)
 _NARROW_BUS = re.compile(r"v_(lshl|lshr|ashr)rev_[bi]64")  # one scalar value, even where others have two
 
 
 def check(halves: Sequence[Encoded], target: Target) -> None:
     """`halves` is one instruction, or the two of a VOPD pair."""
-    _check_literals(halves)
     first = halves[0]
+    scalars = [operand for half in halves for operand in half.operands.values() if operand.kind not in _VECTORS]
+    if len(scalars) > 1:
+        _check_literals(halves)
     # Zeros pad the space between functions, and disassemblers show them as an instruction that breaks the rules.
     if first.form.encoding.startswith("VOP") and first.word:
-        _check_constant_bus(halves, target)
+        if scalars:
+            _check_constant_bus(halves, target)
         _check_addend(first, target)
-    if first.operands.get("saddr") == Operand(Kind.SGPR, EXEC + 1):
+    if first.operands.get("saddr") == _EXEC_HI:
         raise MismatchError(WHOLE, first.positions["saddr"], "exec_hi cannot be an address")
     if len(halves) == 2:
         _check_banks(first, halves[1], target)
@@ -67,7 +71,7 @@ def _overlap(first: Operand, second: Operand) -> bool:
 
 def _check_addend(encoded: Encoded, target: Target) -> None:
     name, operands = encoded.form.name, encoded.operands
-    if name.startswith("v_mfma") and not re.search("scale|f8f6f4", name):
+    if name.startswith("v_mfma") and "scale" not in name and "f8f6f4" not in name:
         result, addend = operands["vdst"], operands["src2"]
         if addend.kind is Kind.INLINE and not target.has("unified_registers"):
             reason = f"{target} misreads a constant src2; put the value in AGPRs"

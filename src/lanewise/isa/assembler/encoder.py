@@ -1,6 +1,6 @@
 """Putting a statement into one form of its opcode, or saying why it does not fit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from lanewise.targets import Target
 
 # How far a statement got in a form. The error of the form that got furthest is the one to show.
 _FAMILY, _COUNT, _MODE, _OPERANDS, _VALUES, WHOLE = range(0, 600, 100)
+_DPP_CONTROLS, _ADDRESS_MODES = ("dpp_ctrl", "dpp8"), ("idxen", "offen")
 _SPOKEN = {"omod": "mul:2, mul:4 or div:2", "dpp_ctrl": "a DPP control"}
 
 
@@ -40,8 +41,8 @@ class Pending(NamedTuple):
 class Encoded:
     form: Form
     word: int
-    operands: dict[str, Operand] = field(default_factory=dict)
-    positions: dict[str, int] = field(default_factory=dict)
+    operands: dict[str, Operand]
+    positions: dict[str, int]
     pending: Pending | None = None
     truncated: int | None = None  # the position of a double whose low half was dropped
 
@@ -86,17 +87,37 @@ def _allowed(slot: Slot, dwords: int) -> str:
     return listing(words)
 
 
+class _Plan(NamedTuple):
+    """What is worked out once for each form."""
+
+    modifiers: dict[str, Modifier]
+    required: tuple[str, ...]  # the modifiers that tell it from its opcode's other forms
+    is_bare: bool  # whether it can do without modifiers
+    off: list[bool]  # for each operand
+    placed: list[dict[object, tuple[int, int]]]  # for each, the bits and the mask of the registers seen there
+
+
 @cache
-def _modifiers_by_name(form: Form) -> dict[str, Modifier]:
-    return {modifier.name: modifier for modifier in form.modifiers}
+def _placed(item: Slot | Immediate | str, target: Target) -> dict[object, tuple[int, int]]:
+    return {}
+
+
+@cache
+def _plan(form: Form, target: Target) -> _Plan:
+    modifiers = {modifier.name: modifier for modifier in form.modifiers}
+    required = tuple(name for name, modifier in modifiers.items() if modifier.field.read(form.match))
+    is_bare = not (required or modifiers.keys() & {*_DPP_CONTROLS, *_ADDRESS_MODES})
+    off, placed = [item == "off" for item in form.syntax], [_placed(item, target) for item in form.syntax]
+    return _Plan(modifiers, required, is_bare, off, placed)
 
 
 class _Encoder:
     def __init__(self, statement: Statement, form: Form, target: Target) -> None:
         self.statement, self.form, self.target = statement, form, target
-        self.result = Encoded(form, form.fill)
+        self.result = Encoded(form, form.fill, {}, {})
         self.fixed = form.mask  # the bits that are settled
-        self.modifiers = _modifiers_by_name(form)
+        self.plan = _plan(form, target)
+        self.modifiers = self.plan.modifiers
         self.fields: dict[str, int] = {}
         self.progress = _FAMILY
 
@@ -104,41 +125,50 @@ class _Encoder:
         return MismatchError(self.progress, position, reason)
 
     def run(self) -> Encoded:
-        self.check_modifier_names()
+        plan, result, syntax = self.plan, self.result, self.form.syntax
+        has_modifiers = self.statement.settings or not plan.is_bare
+        if has_modifiers:
+            self.check_modifier_names()
         self.progress = _COUNT
-        arguments = self.arguments()
+        arguments = self.statement.arguments if len(self.statement.arguments) == len(syntax) else self.arguments()
         self.progress = _MODE
-        for index, (item, argument) in enumerate(zip(self.form.syntax, arguments, strict=True)):
-            if (item == "off") != (argument.value is None):
+        for index, argument in enumerate(arguments):
+            if plan.off[index] != (argument.value is None):
                 self.progress += index
                 raise self.mismatch(argument.position, f"expected {synopsis(self.form)}")
-        self.put_settings()
-        self.check_address_mode()
-        for index, (item, argument) in enumerate(zip(self.form.syntax, arguments, strict=True)):
-            self.progress = _OPERANDS + 2 * index
+        if has_modifiers:
+            self.put_settings()
+            self.check_address_mode()
+        for index, argument in enumerate(arguments):
+            item, self.progress = syntax[index], _OPERANDS + 2 * index
             if isinstance(item, Slot):
-                self.put_operand(item, argument)
+                self.put_operand(item, argument, plan.placed[index])
             elif isinstance(item, Immediate):
                 self.put_immediate(item, argument)
             elif item == "null" and argument.value != Operand(Kind.NULL, 0):
                 self.progress = _MODE
                 raise self.mismatch(argument.position, "expected null")
         self.progress = _VALUES
-        self.check_required_modifiers()
-        return self.result
+        if plan.required:
+            self.check_required_modifiers()
+        return result
 
     def put(self, place: Field, value: int) -> bool:
         """Write a field, unless it cannot hold the value or disagrees with bits that are settled."""
         bits = place.place(value)
-        if place.read(bits) != value or (bits ^ self.result.word) & place.mask & self.fixed:
+        return place.read(bits) == value and self.settle(bits, place.mask)
+
+    def settle(self, bits: int, mask: int) -> bool:
+        word = self.result.word
+        if (bits ^ word) & mask & self.fixed:
             return False
-        self.result.word = self.result.word & ~place.mask | bits
-        self.fixed |= place.mask
+        self.result.word = word & ~mask | bits
+        self.fixed |= mask
         return True
 
     def check_modifier_names(self) -> None:
         settings = self.statement.settings
-        for control in ("dpp_ctrl", "dpp8"):
+        for control in _DPP_CONTROLS:
             if control in self.modifiers and control not in settings:
                 self.progress = -1
                 raise self.mismatch(self.statement.end, "expected a DPP control, such as row_shr:1")
@@ -221,15 +251,15 @@ class _Encoder:
             raise MismatchError(_VALUES, hint.position, "this hint is called BYPASS in SCOPE_SYS, and only there")
 
     def check_address_mode(self) -> None:
-        needed = [name for name in ("idxen", "offen") if name in self.modifiers]
+        needed = [name for name in _ADDRESS_MODES if name in self.modifiers]
         if not all(name in self.statement.settings for name in needed):
             is_bare = not any(name in self.statement.settings for name in needed)
             reason = "an address in VGPRs needs offen, idxen or both"
             raise MismatchError(_OPERANDS - 1 if is_bare else _FAMILY, self.statement.end, reason)
 
     def check_required_modifiers(self) -> None:
-        for name, modifier in self.modifiers.items():
-            if name not in self.statement.settings and modifier.field.read(self.form.match):
+        for name in self.plan.required:
+            if name not in self.statement.settings:
                 self.progress = _MODE if name in ("lds", "tfe", "fi") else _VALUES
                 spoken = "th:TH_ATOMIC_RETURN" if name == "th" else name
                 raise self.mismatch(self.statement.end, f"with these operands, {self.form.name} needs {spoken}")
@@ -256,12 +286,19 @@ class _Encoder:
         if not self.put(item.field, value):
             raise self.mismatch(argument.position, f"this {item.name} does not go with these operands")
 
-    def put_operand(self, slot: Slot, argument: Argument) -> None:
+    def put_operand(self, slot: Slot, argument: Argument, placed: dict[object, tuple[int, int]]) -> None:
+        self.result.positions[slot.role] = argument.position
+        is_modified = argument.neg or argument.abs or argument.sext
+        if isinstance(argument.value, Operand) and not (is_modified or argument.half):
+            known = placed.get(argument.value)
+            if known and self.settle(*known):
+                self.result.operands[slot.role] = argument.value
+                return
         dwords = slot.width(self.fields)
         if not dwords:
             raise self.mismatch(argument.position, f"the format of {slot.role} must be from 0 to 4")
         operand = argument.value if isinstance(argument.value, Operand) else self.constant(slot, argument)
-        is_sized = operand.kind in (Kind.VGPR, Kind.AGPR, Kind.SGPR)
+        is_sized = operand.kind <= Kind.SGPR
         if kind_letter(operand) not in slot.kinds or (is_sized and operand.dwords != dwords):
             self.progress += kind_letter(operand) in slot.kinds
             raise self.wrong_operand(slot, argument, dwords)
@@ -275,11 +312,11 @@ class _Encoder:
         code |= self.half(slot, argument, operand)
         if not self.put(place, code):
             self.refuse_code(slot, argument, place, code)
-        is_modified = argument.neg or argument.abs or argument.sext
+        if is_sized and not (slot.sized or slot.half):
+            placed[operand] = self.result.word & place.mask, place.mask
         if is_modified and (isinstance(argument.value, Operand) or not self.folds_sign(slot)):
             self.put_source_modifiers(slot, argument)
-        self.result.operands[slot.role] = operand if is_sized else operand._replace(dwords=dwords)
-        self.result.positions[slot.role] = argument.position
+        self.result.operands[slot.role] = operand if is_sized else Operand(operand.kind, operand.value, dwords)
 
     def wrong_operand(self, slot: Slot, argument: Argument, dwords: int) -> MismatchError:
         given = f", not {register_text(argument.value, self.target)}" if isinstance(argument.value, Operand) else ""

@@ -57,7 +57,7 @@ def _assemble(cursor: Cursor, scope: Scope, target: Target, wave_size: int) -> A
     mismatches = []
     for forms in choices:
         try:
-            halves = [encode(statement, form, target) for statement, form in zip(statements, forms, strict=True)]
+            halves = [encode(statements[half], form, target) for half, form in enumerate(forms)]
             constraints.check(halves, target)
             assembled = _joined(halves)
         except MismatchError as mismatch:

@@ -69,9 +69,11 @@ class Program:
         self._counts_registers = any(".amdgcn.next_free" in text for _, text in lines)
         for line, text in self.lines:
             cursor = Cursor(line, text)
-            if (":" in text or "=" in text) and (self._read_definitions(cursor) or cursor.at_end):
+            if text in self._assembled:
+                self._instruction(cursor)
+            elif (":" in text or "=" in text) and (self._read_definitions(cursor) or cursor.at_end):
                 continue
-            if cursor.sees("."):
+            elif cursor.sees("."):
                 run_directive(self, cursor)
             else:
                 self._instruction(cursor)
@@ -91,23 +93,23 @@ class Program:
         return False
 
     def _instruction(self, cursor: Cursor) -> None:
-        start, uses = cursor.position, self.scope.uses
-        text = cursor.text[start:].rstrip()
-        assembled = self._assembled.get(text)
+        start, text, section = cursor.position, cursor.text, self.section
+        assembled, offset = self._assembled.get(text), section.size
         if assembled is None:
+            uses = self.scope.uses
             assembled = assemble_instruction(cursor, self.scope, self.target, self.wave_size)
-            if self.scope.uses == uses:
+            if self.scope.uses == uses and not text[:start].strip():
                 self._assembled[text] = assembled
-        if not self.section.flags & elf.EXECUTE:
-            raise cursor.error(f"section {self.section.name} does not hold code; put .text before this", start)
-        if self.section.size % 4:
+        if not section.flags & elf.EXECUTE:
+            raise cursor.error(f"section {section.name} does not hold code; put .text before this", start)
+        if offset % 4:
             raise cursor.error("an instruction must start at a multiple of 4 bytes; put .p2align 2 before it", start)
-        self.line_numbers[self.section.name, self.section.size] = cursor.line.number
+        self.line_numbers[section.name, offset] = cursor.line.number
         self.emit(assembled.code, cursor)
         if self._counts_registers:
             self._count_registers(assembled.operands)
         if assembled.pending:
-            place = Label(self.section.name, self.section.size - len(assembled.code))
+            place = Label(section.name, offset)
             expression, position = assembled.pending
             size = assembled.pending_bytes
             if assembled.is_branch:

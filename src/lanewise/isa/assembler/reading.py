@@ -10,6 +10,7 @@ from lanewise.targets import SIBLINGS, TARGETS, Target, find_target
 
 _LINE_END = re.compile(r"\r\n|[\r\n]")
 _COMMENT_OR_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'[ -~]'|(;|//|^\s*#)|(/\*)""")
+_PLAIN = re.compile(r"\s*+[a-z]++_[^;/#<>]*+")  # an instruction with nothing to take off
 _METADATA_START = re.compile(r"\s*\.amdgpu_metadata\b", re.I)
 METADATA_END = re.compile(r"\s*\.end_amdgpu_metadata\b", re.I)
 _TARGET = re.compile(r'\s*\.amdgcn_target\s+"', re.I)
@@ -34,6 +35,9 @@ def read_lines(text: str, file: str) -> Iterator[Code]:
     gaps = _Gaps()
     for number, raw in enumerate(_LINE_END.split(text.removeprefix("\ufeff")), 1):
         line = Line(file, number, raw)
+        if not (in_metadata or open_comment) and _PLAIN.fullmatch(raw):
+            yield Code(line, raw.rstrip())
+            continue
         in_metadata = in_metadata and not METADATA_END.match(raw)
         if in_metadata:
             yield Code(line, raw)
@@ -54,7 +58,7 @@ def read_lines(text: str, file: str) -> Iterator[Code]:
             yield Code(line, f".zero {zeros}")
         if code and not code.isspace():
             in_metadata = bool(_METADATA_START.match(code))
-            yield Code(line, code)
+            yield Code(line, code.rstrip())
     if open_comment:
         raise SourceError(*open_comment, "this comment never ends")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from lanewise.isa.instruction import Operand
 from lanewise.isa.syntax.expressions import Expression, Scope
 from lanewise.isa.syntax.immediates import CALL, PARSERS
-from lanewise.isa.syntax.modifiers import Setting, parse_modifier
-from lanewise.isa.syntax.registers import PLAIN, parse_register
+from lanewise.isa.syntax.modifiers import FLAGS, Setting, parse_modifier
+from lanewise.isa.syntax.registers import parse_register
 from lanewise.isa.syntax.source import Cursor
 from lanewise.isa.table import Form, Immediate
 from lanewise.targets import Target
@@ -22,6 +22,9 @@ _WRAPPER = re.compile(r"(neg|abs|sext|lit|lit64)\s*\(", re.I)
 _HALF = re.compile(r"\.([lh])\b", re.I)
 _SCC = re.compile(r"scc\b", re.I)
 _OFF = re.compile(r"off(?![\w.$])", re.I)
+# An operand or a modifier that may mean the same wherever it stands, and what separates it from the next.
+_WORD = re.compile(r"(?!scc)([-a-z\d_.:]++(?:\[[\d:,]++\])?)(?:, *+(?=[!-~])|$| ++(?=[a-z]))", re.A)
+_MOST_REMEMBERED = 50_000
 _NEGATED_OTHER = re.compile(r"\||abs\s*\(|lit(64)?\s*\(", re.I)
 
 
@@ -47,41 +50,60 @@ class Statement(NamedTuple):
 
 
 @cache
-def _plain_registers(target: Target) -> dict[str, Operand]:
-    """Most operands are plain registers, so each spelling is parsed once."""
+def _known_words(target: Target) -> dict[str, Argument | tuple[str, Setting]]:
+    """Most operands and modifiers come again and again, so each spelling is parsed once."""
     return {}
+
+
+@cache
+def _styles(form: Form) -> dict[int, str]:
+    """Of the operands that have a syntax of their own."""
+    styles = {index: item.style for index, item in enumerate(form.syntax) if isinstance(item, Immediate)}
+    return {index: style for index, style in styles.items() if style == "branch" or style in PARSERS}
 
 
 def parse_statement(cursor: Cursor, position: int, forms: tuple[Form, ...], scope: Scope, target: Target) -> Statement:
     """Read what follows the mnemonic."""
-    styles = {index: item.style for index, item in enumerate(forms[0].syntax) if isinstance(item, Immediate)}
     arguments: list[Argument] = []
     settings: dict[str, Setting] = {}
-    known = _plain_registers(target)
-    while not cursor.at_end and not cursor.sees("::"):
-        start, style = cursor.position, styles.get(len(arguments), "")
-        plain = None if style or settings else cursor.peek(PLAIN)
-        if plain and plain[1] in known:
-            arguments.append(Argument(start, known[plain[1]]))
-            cursor.move_to(plain.end())
-            continue
-        if style == "branch":
-            arguments.append(Argument(start, _known_or_later(scope.parse(cursor), scope)))
-        elif style in PARSERS and cursor.peek(CALL):
-            arguments.append(Argument(start, PARSERS[style](cursor, scope, target)))
-        elif not _is_condition_code(cursor, forms[0]) and (found := parse_modifier(cursor, scope, target)):
-            name, setting = found
-            if name in settings:
-                raise cursor.error(f"{'a DPP control' if name == 'dpp_ctrl' else name} is given twice", start)
-            settings[name] = setting
+    text, styles, known = cursor.text, _styles(forms[0]), _known_words(target)
+    while (start := cursor.position) < len(text):
+        word = None if len(arguments) in styles else _WORD.match(text, start)
+        if word and (item := known.get(word[1])):
+            cursor.position = word.end()
+        elif cursor.sees("::"):
+            break
         else:
-            arguments.append(_argument(cursor, scope, target))
-            if plain and isinstance(arguments[-1].value, Operand):
-                known[plain[1]] = arguments[-1].value
+            uses = scope.uses
+            item = _item(cursor, styles.get(len(arguments), ""), forms[0], scope, target)
+            cursor.accept(",")
+            # A symbol can take the name of a modifier that is no flag and has no value.
+            is_fixed = word and (isinstance(item, Argument) or word[1] in FLAGS or ":" in word[1])
+            if word and is_fixed and (cursor.position, scope.uses) == (word.end(), uses):
+                if len(known) > _MOST_REMEMBERED:
+                    known.clear()
+                known[word[1]] = item
+        if isinstance(item, Argument):
             if settings:
                 raise cursor.error("expected a modifier; the operands come before them", start)
-        cursor.accept(",")
+            arguments.append(Argument(start, item.value, item.half, item.neg, item.abs, item.sext, item.literal))
+        else:
+            name, (value, _, spelling) = item
+            if name in settings:
+                raise cursor.error(f"{'a DPP control' if name == 'dpp_ctrl' else name} is given twice", start)
+            settings[name] = Setting(value, start, spelling)
     return Statement(position, forms, arguments, settings, cursor.position)
+
+
+def _item(cursor: Cursor, style: str, form: Form, scope: Scope, target: Target) -> Argument | tuple[str, Setting]:
+    """An operand, or a modifier with its name."""
+    start = cursor.position
+    if style == "branch":
+        return Argument(start, _known_or_later(scope.parse(cursor), scope))
+    if style and cursor.peek(CALL):
+        return Argument(start, PARSERS[style](cursor, scope, target))
+    modifier = None if _is_condition_code(cursor, form) else parse_modifier(cursor, scope, target)
+    return modifier or _argument(cursor, scope, target)
 
 
 def _is_condition_code(cursor: Cursor, form: Form) -> bool:

@@ -10,7 +10,6 @@ from lanewise.isa.syntax.source import NAME, Cursor
 from lanewise.targets import Target
 
 _NUMBERED = re.compile(r"(v|s|a|acc|ttmp)(?:(\d{1,9})(?![\w$])|\s*\[(?:(\d{1,9}):(\d{1,9})\])?)", re.I | re.A)
-PLAIN = re.compile(r"([vsa](?:\d{1,4}|\[\d{1,4}:\d{1,4}\]))(?:, *|$| +(?=[a-z]))", re.A)  # with what follows it
 _FILES = {"v": Kind.VGPR, "a": Kind.AGPR, "acc": Kind.AGPR, "s": Kind.SGPR, "ttmp": Kind.SGPR}
 _TTMPS = 16
 

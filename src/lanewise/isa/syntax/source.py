@@ -43,7 +43,7 @@ class Cursor:
     def __init__(self, line: Line, text: str) -> None:
         self.line = line
         self.text = text
-        self.move_to(0)
+        self.position = len(text) - len(text.lstrip())
 
     def move_to(self, position: int) -> None:
         text = self.text
