@@ -4,6 +4,8 @@ import os
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import lanewise as lw
 from lanewise.targets import TARGETS
@@ -56,3 +58,20 @@ def test_a_gemm_equals_lw_matmul_bit_for_bit(target):
     expected = torch.as_tensor(lw.matmul(a, b, target=target, instruction=instruction))
     assert torch.equal(c.view(torch.int32), expected.view(torch.int32))
     assert not torch.equal(c, a.float() @ b.float())
+
+
+@triton.jit
+def subtract_first(rows, count, WIDTH: tl.constexpr):
+    for row in range(count):
+        start = rows + (tl.program_id(0) * count + row) * WIDTH
+        tl.store(start + tl.arange(0, WIDTH), tl.load(start + tl.arange(0, WIDTH)) - tl.load(start))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_every_wave_loads_a_value_before_one_overwrites_it(target, count):
+    activate(target, check="all")
+    rows = torch.rand(2000 * count, 512)
+    expected = rows - rows[:, :1]
+    assert "s_barrier" not in subtract_first[(2000,)](rows, count, 512).asm["amdgcn"]
+    assert torch.equal(rows, expected)

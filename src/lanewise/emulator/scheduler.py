@@ -83,7 +83,7 @@ def _run(pointer: Value, budget: Value) -> None:
                 return_(Status.DEADLOCK)
             otherwise()
             idle.value, wave.blocked_at = 0, 0
-            wave.fuel = quantum = minimum(fuel.value, _QUANTUM)
+            wave.fuel = quantum = minimum(budget, _QUANTUM)  # the same for all, so that none falls behind
             record = wave.resume
             status = call_text(record.load(ptr, 8).name, u32, (address, record))
             fuel.value -= maximum(quantum - wave.fuel, 1)

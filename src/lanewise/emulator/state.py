@@ -113,6 +113,7 @@ class Wave(ctypes.Structure):
         ("joined_barrier", c_void_p),
         ("joined_phase", c_uint32),
         ("lds_history", c_uint32),  # since the last barrier; see memory/lds.py
+        ("has_loaded", c_uint32),  # from global memory, since it last stored there
         ("workgroup_phase", c_uint32),  # the last that this wave has waited out
         ("cluster_phase", c_uint32),
         ("blocked_at", c_void_p),

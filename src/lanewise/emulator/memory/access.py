@@ -68,7 +68,21 @@ def zeros() -> Value:
     return constant_table(bytes(256))
 
 
+def keep_in_step(h: Handler, kind: AccessKind) -> None:
+    """A wave that has loaded from global memory lets the others catch up before it stores there.
+
+    Triton counts on waves running side by side: all of them may load what one then overwrites, with no barrier.
+    """
+    if kind == "load":
+        h.wave.has_loaded = 1
+    elif kind == "store":
+        with if_(h.wave.has_loaded != 0):
+            h.wave.has_loaded = 0
+            h.stop(Status.PAUSED)
+
+
 def check_global(h: Handler, lanes: Lanes, size: int, kind: AccessKind) -> Lanes:
+    keep_in_step(h, kind)
     writes = kind != "load"
     polls = h.has("vdst") and (kind == "atomic" or h.field("coherent"))
     h.note(Activity.POLL if polls else Activity.WORK)

@@ -29,6 +29,8 @@ def _bytes_from(table: Value, address: Value) -> Value:
 
 def _locate(h: Handler, size: int, writes: bool, spare_bytes: int = 0) -> tuple[Value, Value]:
     """The address, and how many of the `size` bytes there take part: a buffer's range may leave fewer."""
+    if not writes:
+        access.keep_in_step(h, "load")
     offset = h.immediate("offset", i64).unsigned
     if h.has("soffset"):
         offset += h.scalar("soffset").to(u64) * (size if h.field("scale_offset") else 64 if "scratch" in h.name else 1)

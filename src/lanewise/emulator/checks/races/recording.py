@@ -54,12 +54,7 @@ def append(
 @routine(boolean, ptr, u64, ptr, u64)
 def _writes_back(notes: Value, origin: Value, data: Value, size: Value) -> Value:
     """Whether one lane stores what the wave has just loaded from there, which changes nothing."""
-    own = Fields(Notes, notes)
-    entries = Fields(Buffer, Fields(Log, Fields(Recorder, own.recorder).log).entries)
-    with if_(entries.used == 0):
-        return_(0)
-    last = Fields(Entry, entries.data + (entries.used - ENTRY_BYTES))
-    with if_((last.wave != own.wave) | (last.origin != origin) | (last.kind != READS)):
+    with if_(Fields(Notes, notes).just_loaded != origin):
         return_(0)
     return call("memcmp", i32, origin.to(ptr), data, size) == 0
 
@@ -82,6 +77,7 @@ def record_access(
         is_one_word = (mask & mask - 1 == 0) & (size <= 4) & (data_bytes != 0) & (shift == 0) & (kind & WRITES != 0)
         with if_(is_one_word, likely=False), if_(_writes_back(notes, origin, data + trailing_zeros(mask) * 4, size)):
             return_()
+        own.just_loaded = select(kind == READS, origin, 0)
     pattern = log.find_pattern(own.recorder, (pc >> 2) * 5 + own.wave.to(u32), offsets, mask, size, type, wave_size)
     with if_(pattern == 0, likely=False):
         return_()
