@@ -1,9 +1,10 @@
 import random
 import struct
 
+import numpy as np
 import pytest
 
-from lanewise import Error, codeobject
+from lanewise import Device, Error, codeobject
 from lanewise.codeobject.names import plain_names
 from lanewise.targets import GFX942, SIBLINGS, TARGETS
 from tests.support import run_tool
@@ -71,6 +72,25 @@ def test_a_host_library_has_one_code_object_for_each_translation_unit(hip, tmp_p
     assert [list(code.kernels) for code in codeobject.read_all(tmp_path / "lib.so")] == [["_Z3onev"], ["_Z3twov"]]
     with pytest.raises(Error, match="2 code objects"):
         codeobject.read(tmp_path / "lib.so")
+
+
+def test_a_name_that_two_translation_units_have_is_not_guessed(hip, tmp_path):
+    source = f"""{HOST_DECLARATIONS}
+    static __attribute__((device, used)) int bias;
+    namespace ns {{ static __attribute__((global, used)) void own(int* p) {{ *p = UNIT + bias; }} }}
+    template <int n> __attribute__((global)) void shared(int* p) {{ *p = n; }}
+    template __attribute__((global)) void shared<5>(int*);
+    """
+    objects = [hip("--offload-arch=gfx942", "-fPIC", "-c", f"-DUNIT={unit}", source=source) for unit in (10, 20)]
+    run_tool("ld.lld", "-shared", *objects, "-o", tmp_path / "lib.so")
+    gpu, out = Device("gfx942"), np.zeros(2, np.int32)
+    module = gpu.load(tmp_path / "lib.so")
+    for find in (lambda: module["own"], lambda: module.variable("bias")):
+        with pytest.raises(Error, match="units 0, 1 each have their own"):
+            find()
+    module["shared"][1, 1](out)
+    gpu.load(codeobject.read_all(tmp_path / "lib.so")[0].data)["own"][1, 1](out[1:])
+    assert list(out) == [5, 10]
 
 
 def test_the_image_holds_variables_and_relocated_pointers(hip):

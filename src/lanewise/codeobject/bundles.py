@@ -21,7 +21,7 @@ _NOT_LINKED = "holds LLVM bitcode, not machine code; link it first, or compile w
 def translation_units(data: bytes) -> Iterator[list[bytes]]:
     """For each translation unit in the file, its code objects: one for each target that it was compiled for."""
     if data.startswith((_BUNDLE, _COMPRESSED)):
-        return _bundles(data)
+        return _bundles(data, 0, len(data))
     if not data.startswith(elf.MAGIC):
         raise Error(_describe_foreign(data))
     file = elf.ElfFile(data)
@@ -29,7 +29,7 @@ def translation_units(data: bytes) -> Iterator[list[bytes]]:
         return iter([[data]])
     for section in file.sections:
         if section.name == ".hip_fatbin":
-            return _bundles(file.contents(section))
+            return _bundles(data, section.offset, section.offset + section.size)
     if any(section.name.startswith((_BUNDLE.decode(), ".llvm.offloading")) for section in file.sections):
         raise Error(f"the host object {_NOT_LINKED}")
     raise Error(f"not a code object: an ELF file for another processor (machine {file.machine}) with no GPU code in it")
@@ -48,10 +48,10 @@ def _describe_foreign(data: bytes) -> str:
     return f"not a code object: it starts with {data[:16]!r}, and is neither an ELF file nor an offload bundle{hint}"
 
 
-def _bundles(data: bytes) -> Iterator[list[bytes]]:
+def _bundles(data: bytes, end: int, stop: int) -> Iterator[list[bytes]]:
     """A host linker joins the bundles of its inputs, with zeros between them."""
-    end = 0
-    while following := re.compile(rb"[^\0]").search(data, end):
+    cut(data, stop, 0, "the section of bundles")
+    while following := re.compile(rb"[^\0]").search(data, end, stop):
         start = following.start()
         if data.startswith(_COMPRESSED, start):
             inflated, end = _decompress(data, start)

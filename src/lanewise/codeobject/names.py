@@ -25,6 +25,7 @@ class _Demangler:
         self.text, self.position = mangled, len("_Z")
         self.substitutions: list[str] = []
         self.scopes: list[str] = []  # of the outermost name, as far as it could be read
+        self.is_static = False
 
     def take(self, pattern: str) -> str:
         match = re.compile(pattern).match(self.text, self.position)
@@ -38,7 +39,7 @@ class _Demangler:
         return name
 
     def identifier(self) -> str:
-        self.take("L")
+        self.is_static |= bool(self.take("L"))
         length = int(self.take("[0-9]+"))
         self.position += length
         word = self.text[self.position - length : self.position]
@@ -77,13 +78,23 @@ class _Demangler:
         return self.name([])
 
 
+def _demangled(symbol: str) -> tuple[_Demangler, str]:
+    demangler, full = _Demangler(symbol), ""
+    with suppress(ValueError, IndexError, RecursionError):
+        full = demangler.name(demangler.scopes)
+    return demangler, full
+
+
+def has_internal_linkage(symbol: str) -> bool:
+    """Whether another translation unit may use the same symbol for something else."""
+    return symbol.startswith("_Z") and ("_GLOBAL__N" in symbol or _demangled(symbol)[0].is_static)
+
+
 def plain_names(symbol: str) -> list[str]:
     """The ways to write `symbol` in C++, fullest first: `ns::k<int, 3>`, `k<int, 3>`, `ns::k`, `k`."""
     if not symbol.startswith("_Z"):
         return [symbol]
-    demangler, full = _Demangler(symbol), ""
-    with suppress(ValueError, IndexError, RecursionError):
-        full = demangler.name(demangler.scopes)
+    demangler, full = _demangled(symbol)
     names = ["::".join(demangler.scopes[start:]) for start in range(len(demangler.scopes))]
     if full and names and full.startswith(names[0]):
         return [name + full.removeprefix(names[0]) for name in names] + names

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lanewise import codeobject
-from lanewise.codeobject.names import find_symbol
+from lanewise.codeobject.names import find_symbol, has_internal_linkage
 from lanewise.codeobject.reader import Source
 from lanewise.emulator.arguments import ArgumentLayout, Arguments
 from lanewise.emulator.arrays import Span, is_array, span_of
@@ -123,16 +123,24 @@ class _Image:
         ]
 
 
+def _require_one(what: str, defined: list[bool]) -> None:
+    if len(units := [index for index, here in enumerate(defined) if here]) > 1:
+        raise Error(
+            f"translation units {', '.join(map(str, units))} each have their own {what}; "
+            "load just one, as `lanewise.codeobject.read_all(path, target)[unit].data`"
+        )
+
+
 class Module:
     """A loaded file. Its variables keep their values from one launch to the next."""
 
     def __init__(self, device: Device, codes: Sequence[codeobject.CodeObject]) -> None:
         self.device = device
-        images = [_Image(code) for code in codes]
+        self._images = [_Image(code) for code in codes]
         self._kernels = {
-            name: Kernel(device, image, kernel) for image in images for name, kernel in image.code.kernels.items()
+            name: Kernel(device, image, kernel) for image in self._images for name, kernel in image.code.kernels.items()
         }
-        self._variables = {name: (image, symbol) for image in images for name, symbol in image.code.variables.items()}
+        self._variables = {name: image for image in self._images for name in image.code.variables}
 
     @property
     def kernels(self) -> list[str]:
@@ -144,14 +152,20 @@ class Module:
 
     def __getitem__(self, name: str) -> "Kernel":
         """A kernel by its symbol, or by its C++ name if that is unambiguous."""
-        return self._kernels[find_symbol(name, self._kernels, "kernel")]
+        symbol = find_symbol(name, self._kernels, "kernel")
+        if len(self._images) > 1 and has_internal_linkage(symbol):
+            _require_one(f"kernel {name}", [symbol in image.code.kernels for image in self._images])
+        return self._kernels[symbol]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)
 
     def variable(self, name: str, dtype: DTypeLike = np.uint8) -> np.ndarray:
         """A `__device__` or `__constant__` variable, as a writable array over the module's own memory."""
-        image, symbol = self._variables[find_symbol(name, self._variables, "variable")]
+        found = find_symbol(name, self._variables, "variable")
+        _require_one(f"variable {name}", [found in image.code.variables for image in self._images])
+        image = self._variables[found]
+        symbol = image.code.variables[found]
         if symbol.size % np.dtype(dtype).itemsize:
             raise Error(f"variable {name} has {symbol.size} bytes, which is no whole number of {np.dtype(dtype)}")
         return image.bytes[symbol.address : symbol.address + symbol.size].view(dtype)
