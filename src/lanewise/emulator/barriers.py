@@ -82,7 +82,8 @@ def wait(h: Handler) -> None:
     with if_(phase == waited.load(u32, 4)):
         wave.blocked_at, wave.blocked_phase = barrier, phase
         h.stop(Status.BLOCKED)
-    waited.store(phase, 4)
+    # One wave signals the cluster's barrier for its workgroup. It may do so again before the rest have had their turn.
+    waited.store(select(number == _CLUSTER, waited.load(u32, 4) + 1, phase), 4)
     wave.lds_history = 0
     for observer in h.machine.observers:
         observer.passes(h, barrier)
