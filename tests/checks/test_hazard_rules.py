@@ -276,8 +276,10 @@ def test_a_route_that_llvm_overlooks_is_only_a_warning_in_compiled_code():
         ["COPY", "v_mov_b32 v2, 0"],
         ["v_mov_b32 v3, 0", "COPY", "s_wait_alu depctr_va_vdst(1)", "ds_store_b32 v1, v3"],
         ["v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[24:31], 0", *["v_nop"] * 3, "COPY", "v_mov_b32 v16, 0"],
+        ["v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[24:31], 0", *["v_nop"] * 3, "s_cbranch_scc1 joined", "COPY",
+         "joined:", "v_mov_b32 v16, 0"],
     ],
-)
+)  # fmt: skip
 def test_a_copy_that_llvm_took_for_an_alu_instruction_is_only_a_warning_in_compiled_code(lines):
     def excuses(copy, is_compiled):
         expert = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 0, 2), 2"

@@ -80,27 +80,33 @@ class Margins:
                 lengths.add(states)
             elif place not in seen and pc in flow.effects and pc != finding.first and states < _LONGEST_ROUTE:
                 seen.add(place)
-                states += wait_states(flow.effects[pc], flow.code.target)
+                states += wait_states(self._mistaken.effects[pc], flow.code.target)
                 pending += [(following, states) for following in flow.following(pc)]
         return max(lengths, default=0) - min(lengths, default=0) >= finding.severity
 
     @cached_property
-    def _miscounted(self) -> Set[tuple[str, int, int]]:
+    def _mistaken(self) -> Flow:
         """Before llvm/llvm-project#203292, gfx1250's copies to and from LDS were taken for vector ALU instructions."""
         flow, copies = self._flow, Trait.COPIES_TO_LDS | Trait.COPIES_FROM_LDS
         if flow.code.target.major < 12 or not any(each.traits & copies for each in flow.effects.values()):
-            return set()
+            return flow
         instruction = decoder(flow.code.target, flow.code.wave_size).decode(_V_NOP)
         assert instruction
         idle = effects_of(instruction, flow.code.target, flow.code.wave_size)
 
-        def mistaken(effects: Effects) -> Effects:
+        def mistake(effects: Effects) -> Effects:
             as_alu = idle._replace(traits=Trait.VALU | effects.traits & Trait.EXPERT)
             return as_alu if effects.traits & copies else effects
 
+        return flow.altered(mistake)
+
+    @cached_property
+    def _miscounted(self) -> Set[tuple[str, int, int]]:
+        if self._mistaken is self._flow:
+            return set()
         real, seen = (
-            {finding[:3] for finding in possible_findings(each) if finding.queue is None}
-            for each in (flow, flow.altered(mistaken))
+            {finding[:3] for finding in possible_findings(flow) if finding.queue is None}
+            for flow in (self._flow, self._mistaken)
         )
         return real - seen
 
