@@ -119,6 +119,14 @@ def test_operators_that_only_a_gpu_has():
     with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
         assert torch.nn.functional.scaled_dot_product_attention(*[ones(1, 1, 2, 8)] * 3).is_cuda
 
+def test_long_rows_are_summed_accurately():
+    gradients = []
+    for dtype in (torch.float32, torch.float64):
+        x = torch.linspace(-3, 3, 32000, device="cuda").to(dtype).requires_grad_()
+        torch.nn.functional.cross_entropy(x, torch.tensor(7, device="cuda"), label_smoothing=0.2).backward()
+        gradients.append(x.grad[-1].item())
+    assert gradients[0] == pytest.approx(gradients[1], rel=1e-6, abs=0)
+
 def test_queries(capfd):
     assert torch.accelerator.is_available() and torch.accelerator.current_accelerator().type == "cuda"
     assert torch.get_device_module() is torch.cuda and torch.cuda.get_arch_list() == ["gfx942"]
@@ -174,7 +182,7 @@ def test_run_a_script_that_says_cuda(python):
 
 def test_what_libraries_ask_of_cuda(python):
     result = python("-m", "pytest", "--lanewise", "gfx942", test_it=LIBRARY_CALLS)
-    assert "7 passed" in result.stdout, result.stdout + result.stderr
+    assert "8 passed" in result.stdout, result.stdout + result.stderr
 
 
 def test_a_fault_shows_the_scripts_traceback(python):

@@ -26,6 +26,20 @@ def _sum_in_f32(operator: Any, *arguments: Any, out_dtype: Any = None, **keyword
     return result if out is None else out.resize_(result.shape).copy_(result)
 
 
+def _sum_wider(operator: Any, *arguments: Any, **keywords: Any) -> Any:
+    """A GPU sums a long row as a tree. The CPU's running sum loses two more digits over a vocabulary."""
+    leaves = tree_leaves((arguments, keywords))
+    floats = {each.dtype for each in leaves if isinstance(each, torch.Tensor) and each.is_floating_point()}
+    names_result = "out" in keywords or any(isinstance(each, torch.dtype) for each in leaves)
+    if floats not in (*_NARROW, {torch.float32}) or names_result or torch.is_autocast_enabled("cpu"):
+        return operator(*arguments, **keywords)
+    wider = torch.float32 if floats in _NARROW else torch.float64
+    arguments, keywords = tree_map_only(
+        torch.Tensor, lambda each: each.to(wider) if each.is_floating_point() else each, (arguments, keywords)
+    )
+    return operator(*arguments, **keywords).to(*floats)
+
+
 def _count_integers_too(histc: Any, input: Any, *arguments: Any, **keywords: Any) -> Any:
     return histc(input if input.is_floating_point() else input.double(), *arguments, **keywords).to(input.dtype)
 
@@ -37,6 +51,7 @@ def _with_the_cpus_backends(attention: Any, *arguments: Any, **keywords: Any) ->
 
 _NAMES: dict[Callable[..., Any], str] = {
     _sum_in_f32: "matmul __matmul__ mm bmm addmm baddbmm einsum linear layer_norm group_norm",
+    _sum_wider: "softmax log_softmax cross_entropy",
     _count_integers_too: "histc",
     _with_the_cpus_backends: "scaled_dot_product_attention",
 }
