@@ -131,9 +131,11 @@ def read(h: Handler, lanes: Lanes, registers: Value, width: Width) -> None:
         transfer.load(
             registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size
         )
-    if lanes.space == "global" and width.size == 16:
+    if lanes.space == "global" and width.size >= 8:
         place = h.parameter("history", u32, lambda site: state.HISTORY + site.pc // 8 * 16 % state.HISTORY_BYTES)
-        transfer.prefetch(h.pointer + place, lanes.base, lanes.offsets, type=lanes.type, wave_size=h.wave_size)
+        transfer.prefetch(
+            h.pointer + place, lanes.base, lanes.offsets, type=lanes.type, size=width.size, wave_size=h.wave_size
+        )
     _clear_out_of_range(h, lanes, registers, width)
 
 

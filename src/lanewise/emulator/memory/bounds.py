@@ -58,7 +58,7 @@ def bounds_status(writes: bool) -> Status:
 
 
 def _all_within(offsets: Value, least: Value, span: Value, wave_size: int) -> Value:
-    """Whether no lane, active or not, is outside. It is several times quicker than finding which are."""
+    """Whether no lane is outside. It is several times quicker than finding which are."""
     type = least.type[host().vector_bits // least.type.bits]
     distances = [(offsets + at).load(type, 32) - least for at in range(0, wave_size * least.type.size, type.size)]
     if type.element is u32:
@@ -84,7 +84,8 @@ def check_global(
             return_(failure)
         least = maximum(start, base) - base
         span = (minimum(end - size.to(u64) - base, type.greatest) - least).to(type)
-        passes.exit_if(_all_within(offsets, least.to(type), span, wave_size))
+        with if_(mask == (1 << wave_size) - 1):
+            passes.exit_if(_all_within(offsets, least.to(type), span, wave_size))
         with chunks(wave_size) as first:
             some = (offsets + first * type.size).load(type[chunk_lanes()], 32)
             remaining.value &= ~to_mask(some - least.to(type) <= span, first)

@@ -4,18 +4,20 @@ A lane out of range loads zeros and stores nothing, which is no fault: Triton ma
 no index or swizzle and no lane half in range, takes a quick path. Any other runs again carefully, dword by dword.
 """
 
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 from lanewise.emulator import state
 from lanewise.emulator.handler import EMITTERS, Handler, handles
-from lanewise.emulator.lanes import chunk_lanes, chunks, copy_lanes, each_lane, to_mask
+from lanewise.emulator.lanes import copy_lanes, each_lane, to_mask
 from lanewise.emulator.memory import access
 from lanewise.emulator.memory.access import AccessKind, Lanes
 from lanewise.emulator.memory.transfer import Width
 from lanewise.emulator.state import Wave
-from lanewise.llvm.control import Fields, Variable, for_range, if_, routine
+from lanewise.llvm.control import Fields, Variable, for_range, if_, return_, routine
+from lanewise.llvm.host import host
 from lanewise.llvm.types import boolean, ptr, u32, u64
-from lanewise.llvm.value import Operand, Value, const, intrinsic, minimum, select
+from lanewise.llvm.value import Operand, Value, const, intrinsic, maximum, minimum, select
 from lanewise.targets import Target
 
 
@@ -60,18 +62,17 @@ def _scalar_offset(h: Handler) -> Value:
 def _place_raw(
     pointer: Value, addresses: Value, addend: Value, room: Value, size: Value, mask: Value, *, wave_size: int
 ) -> Value:
-    """Set the offsets and the lanes in range. False if a lane is only partly in range."""
-    whole, begun = Variable(const(u64, 0)), Variable(const(u64, 0))
+    """Set the offsets and the lanes in range. False if a lane, active or not, may be only partly in range."""
+    wave, type = Fields(Wave, pointer), u32[host().vector_bits // 32]
     starts = minimum(intrinsic("usub.sat", room + 1, size.to(u64)), u32.greatest).to(u32)
-    with chunks(wave_size) as first:
-        some = (addresses + first * 4).load(u32[chunk_lanes()], 32) + addend
+    offsets = {first: (addresses + first * 4).load(type, 32) + addend for first in range(0, wave_size, type.lanes)}
+    for first, some in offsets.items():
         (pointer + state.ADDRESSES + first * 4).store(some, 32)
-        whole.value |= to_mask(some < starts, first)
-    Fields(Wave, pointer).in_range = whole.value & mask
-    with if_(mask & ~whole.value != 0), chunks(wave_size) as first:
-        some = (pointer + state.ADDRESSES + first * 4).load(u32[chunk_lanes()], 32)
-        begun.value |= to_mask(some <= minimum(room - 1, u32.greatest).to(u32), first)
-    return (begun.value & mask & ~whole.value == 0) | (room == 0)
+    wave.in_range = mask
+    with if_((reduce(maximum, offsets.values()) < starts).all()):
+        return_(1)
+    wave.in_range = mask & ~reduce(or_, [to_mask(some >= starts) << first for first, some in offsets.items()])
+    return (reduce(minimum, [some - starts for some in offsets.values()]) >= size - 1).all() | (room == 0)
 
 
 def _locate_quickly(h: Handler, size: int, kind: AccessKind) -> Lanes:

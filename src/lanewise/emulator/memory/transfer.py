@@ -9,6 +9,8 @@ from lanewise.llvm.host import host
 from lanewise.llvm.types import Type, integer, ptr, u32, u64
 from lanewise.llvm.value import Value, call, concatenate, const, lane_numbers
 
+_CACHE_LINE = 64
+
 
 class Width(NamedTuple):
     """What one lane moves."""
@@ -162,8 +164,8 @@ def store(
 
 
 @routine(None, ptr, ptr, ptr)
-def prefetch(history: Value, base: Value, offsets: Value, *, type: Type, wave_size: int) -> None:
-    """If a load of 16 bytes a lane moves in equal strides, fetch what it will want next. Any address is harmless.
+def prefetch(history: Value, base: Value, offsets: Value, *, type: Type, size: int, wave_size: int) -> None:
+    """If a load of `size` bytes a lane moves in equal strides, fetch what it will want next. Any address is harmless.
 
     The host cannot see the stride, as all loads run the same code. `history` holds the last address and stride.
     """
@@ -172,7 +174,7 @@ def prefetch(history: Value, base: Value, offsets: Value, *, type: Type, wave_si
     history.store(address, 8)
     with if_((history + 8).load(u64, 8) == stride):
         ahead, read_to_second_level = base + stride, [const(u32, choice) for choice in (0, 2, 1)]
-        for lane in range(0, wave_size, 4):
+        for lane in range(0, wave_size, _CACHE_LINE // size):
             call("llvm.prefetch.p0", None, ahead + (offsets + lane * type.size).load(type, 4), *read_to_second_level)
     (history + 8).store(stride, 8)
 
