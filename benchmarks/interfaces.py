@@ -10,7 +10,7 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -70,7 +70,11 @@ def softmax(source, target, N: tl.constexpr):
 def check(n, dtype):
     x, y = torch.randn(2, 8, n, dtype=dtype)
     softmax[8,](x, y, n)
-    torch.testing.assert_close(y, x.softmax(1), atol=1e-3, rtol=1e-2)
+    assert torch.allclose(y, x.softmax(1), atol=1e-3, rtol=1e-2)
+"""
+LAUNCH = """
+import sys, numpy, lanewise
+lanewise.Device("gfx942").load(sys.argv[1])["saxpy"][1, 256](*numpy.ones((2, 256), numpy.float32))
 """
 SUITE = """
 import pytest
@@ -106,7 +110,7 @@ def arrays(work: Workload, workgroups: int) -> list[np.ndarray]:
     return [source.astype(work.dtype), np.zeros(size, work.dtype)]
 
 
-def hip_launch(work: Workload, target: str, workgroups: int, check: str = "default") -> Callable[[], Any]:
+def hip_launch(work: Workload, target: str, workgroups: int, check: str = "default") -> partial[Any]:
     kernel = lw.Device(target, 1, check).load(compile_hip(HIP, target, work.level))[work.kernel]
     return partial(kernel[workgroups, 256], *arrays(work, workgroups))
 
@@ -130,7 +134,7 @@ def tinygrad_time(work: Workload, target: str) -> float | None:
     except ValueError:  # an instruction that it lacks
         return None
     ours()
-    return best_of(run, repeats=2) if np.allclose(result, ours.args[1]) else None  # type: ignore[attr-defined]
+    return best_of(run, repeats=2) if np.allclose(result, ours.args[1]) else None
 
 
 def launch_long_kernel(path: str, check: str) -> list[float]:
@@ -158,29 +162,30 @@ class Benchmark:
         (script := self.folder / "script.py").write_text(SCRIPT + "check(1024, torch.float32)")
         (suite := self.folder / "test_suite.py").write_text(SCRIPT + SUITE)
         (code := self.folder / "kernels.co").write_bytes(compile_hip(HIP, "gfx942", "-O2"))
-        pytest = f"-m pytest -q -p no:cacheprovider --rootdir {self.folder} {suite}"
-        launch = f"lw.Device('gfx942').load('{code}')['saxpy'][1,256](*numpy.ones((2,256),'f'))"
+        pytest = ["-m", "pytest", "-p", "no:cacheprovider", "--rootdir", self.folder, suite]
+        lanewise, convolution = ["-m", "lanewise"], "convfp16 -n 2 -c 64 -H 28 -W 28 -k 64"
         # Python's arguments, and those that do the same with Triton's interpreter
-        cases = {
-            "Python itself": ("-c pass", ""),
-            "import NumPy and llvmlite": ("-c __import__('numpy');__import__('llvmlite.binding')", ""),
-            "launch a HIP kernel": (f"-c lw=__import__('lanewise');numpy=__import__('numpy');{launch}", ""),
-            "lanewise check": (f"-m lanewise check {code}", ""),
-            "lanewise profile, a code object": (f"-m lanewise profile {code}", ""),
-            "lanewise compile": (f"-m lanewise compile examples/gemm.py:gemm -o {self.folder / 'gemm.co'}", ""),
-            "lanewise demo": ("-m lanewise demo", ""),
-            "lanewise miopen": ("-m lanewise miopen convfp16 -n 2 -c 64 -H 28 -W 28 -k 64", ""),
-            "lanewise run, a softmax": (f"-m lanewise run {script}", str(script)),
-            "lanewise profile, the same": (f"-m lanewise profile {script}", ""),
-            "pytest, 20 softmaxes": (f"{pytest} --lanewise gfx942", pytest),
+        cases: dict[str, tuple[Row, Row]] = {
+            "Python itself": (["-c", "pass"], []),
+            "import NumPy and llvmlite": (["-c", "import numpy, llvmlite.binding"], []),
+            "launch a HIP kernel from Python": (["-c", LAUNCH, code], []),
+            "lanewise check": ([*lanewise, "check", code], []),
+            "lanewise profile, a code object": ([*lanewise, "profile", code], []),
+            "lanewise compile": ([*lanewise, "compile", "examples/gemm.py:gemm", "-o", self.folder / "gemm.co"], []),
+            "lanewise demo": ([*lanewise, "demo"], []),
+            "lanewise miopen, three directions": ([*lanewise, "miopen", *convolution.split()], []),
+            "lanewise run, a Triton softmax": ([*lanewise, "run", script], [script]),
+            "lanewise profile, the same": ([*lanewise, "profile", script], []),
+            "pytest, 20 Triton softmaxes": ([*pytest, "--lanewise", "gfx942"], pytest),
         }
+        timed = partial(process_time, sys.executable, "-W", "ignore", repeats=1)
         for name, (ours, theirs) in cases.items():
             if self.wanted(name):
-                run = partial(process_time, sys.executable, *ours.split(), **self.empty_cache())
-                run(repeats=1)  # for the bytecode
-                warm, cold = run(repeats=2), run(repeats=1, **self.empty_cache())
-                peer = theirs and process_time(sys.executable, *theirs.split(), repeats=1, TRITON_INTERPRET="1")
-                yield name, duration(cold), duration(warm), duration(peer) if peer else ""
+                timed(*ours)  # for the bytecode
+                folder = self.empty_cache()
+                cold, warm = timed(*ours, **folder), timed(*ours, repeats=2, **folder)
+                peer = duration(timed(*theirs, TRITON_INTERPRET="1")) if theirs else ""
+                yield name, duration(cold), duration(warm), peer
 
     def long_kernels(self) -> Iterator[Row]:
         for steps, check in ((220, "default"), (2200, "default"), (2200, "none"), (2200, "all")):

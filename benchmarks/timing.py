@@ -3,14 +3,11 @@
 import os
 import subprocess
 from collections.abc import Callable, Sequence
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from lanewise.cli.tables import Table, as_markdown
 
-# An installed package starts from bytecode, so timed processes keep theirs.
-_BYTECODE = TemporaryDirectory()
-_ENVIRONMENT = {"PYTHONPYCACHEPREFIX": _BYTECODE.name, **os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+_ENVIRONMENT = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package starts from bytecode
 
 
 def best_of(action: Callable[[], object], repeats: int = 5, at_least: float = 0.02) -> float:

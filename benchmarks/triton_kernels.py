@@ -222,17 +222,18 @@ class Benchmark:
             for when, before in (("in a fresh process", []), (f"after a {opening}", [opening])):
                 if self.wanted(name := f"first launch of {kind} {when}"):
                     with tempfile.TemporaryDirectory() as empty:
-                        compiling, launching = self.child(
-                            "first", [*before, kind], LANEWISE_CACHE=empty, TRITON_CACHE_DIR=empty
+                        (compiling, cold), (_, warm) = (
+                            self.child("first", [*before, kind], LANEWISE_CACHE=empty, TRITON_CACHE_DIR=empty)
+                            for _ in range(2)
                         )
-                    yield name, duration(launching), duration(compiling), f"{launching / compiling:.2f}×"
+                    yield name, duration(cold), duration(compiling), f"{cold / compiling:.2f}×", duration(warm)
 
     def run(self) -> None:
         for title, rows, columns in (
             ("G multiply-adds/s", self.against_numpy, ("lanewise", "NumPy f32", "Ratio")),
             ("One thread", self.against_interpreter, ("lanewise", "M wave instructions/s", "Interpreter", "Speed-up")),
             ("Threads and size", self.scaling, ("Two threads", "Time at 10× the grid", "Memory", "At 10× the grid")),
-            ("Empty caches", self.first_launches, ("First launch", "Triton's compile", "Ratio")),
+            ("Empty caches", self.first_launches, ("First launch", "Triton's compile", "Ratio", "With a warm cache")),
         ):
             if measured := list(rows()):
                 print_table(("Work", *columns), measured, f"{title} ({self.options.target})")

@@ -125,17 +125,21 @@ def _clear_out_of_range(h: Handler, lanes: Lanes, registers: Value, width: Width
         transfer.clear(registers, h.exec & ~lanes.mask, width.dwords, kept, wave_size=h.wave_size)
 
 
+def _prefetch(h: Handler, lanes: Lanes, width: Width) -> None:
+    if lanes.space == "global" and width.size >= 8:
+        place = h.parameter("history", u32, lambda site: state.HISTORY + site.pc // 8 * 16 % state.HISTORY_BYTES)
+        transfer.prefetch(
+            h.pointer + place, lanes.base, lanes.offsets, type=lanes.type, size=width.size, wave_size=h.wave_size
+        )
+
+
 def read(h: Handler, lanes: Lanes, registers: Value, width: Width) -> None:
     width = width._replace(keeps_half=width.half is not None and not h.machine.ecc)
     with observing(h, Access(lanes, "load", width, result=registers)):
         transfer.load(
             registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size
         )
-    if lanes.space == "global" and width.size >= 8:
-        place = h.parameter("history", u32, lambda site: state.HISTORY + site.pc // 8 * 16 % state.HISTORY_BYTES)
-        transfer.prefetch(
-            h.pointer + place, lanes.base, lanes.offsets, type=lanes.type, size=width.size, wave_size=h.wave_size
-        )
+    _prefetch(h, lanes, width)
     _clear_out_of_range(h, lanes, registers, width)
 
 
@@ -144,6 +148,7 @@ def write(h: Handler, lanes: Lanes, registers: Value, width: Width) -> None:
         transfer.store(
             registers, lanes.base, lanes.offsets, lanes.mask, type=lanes.type, width=width, wave_size=h.wave_size
         )
+    _prefetch(h, lanes, width)
 
 
 def update(

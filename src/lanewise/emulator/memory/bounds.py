@@ -16,8 +16,9 @@ from lanewise.llvm.host import host
 from lanewise.llvm.types import Type, ptr, u32, u64
 from lanewise.llvm.value import Operand, Value, const, lane_numbers, maximum, minimum, select, trailing_zeros
 
-# Compilers turn a lane's LDS access off by giving it an address near 2^31. Hardware drops it, and that is no fault.
-_MASKED_LDS = range(0x7FFF0000, 0x80020000)
+# Compilers turn a lane's LDS access off by giving it an address near 2^31, and Tensile one just past 0xF00000. Hardware
+# drops the access, and that is no fault.
+_MASKED_LDS = range(0x7FFF0000, 0x80020000), range(0xF00000, 0xF40000)
 
 
 def region_table(spans: Iterable[Span]) -> "array[int]":
@@ -111,8 +112,8 @@ def place_in_window(
         outside = Variable(const(u64, 0))
         with chunks(wave_size) as first:
             some = (addresses + first * 4).load(type, 32) + addend
-            if not scratch:
-                wave.in_range &= ~to_mask(some - _MASKED_LDS.start < len(_MASKED_LDS), first)
+            for masked in () if scratch else _MASKED_LDS:
+                wave.in_range &= ~to_mask(some - masked.start < len(masked), first)
             outside.value |= to_mask(some >= starts, first)
         with if_(outside.value & wave.in_range != 0):
             lane = trailing_zeros(outside.value & wave.in_range)

@@ -78,7 +78,7 @@ def _place_raw(
 def _locate_quickly(h: Handler, size: int, kind: AccessKind) -> Lanes:
     descriptor, soffset = Descriptor(h.sgpr("srsrc"), h.target), _scalar_offset(h)
     addresses = h.vgpr("vaddr") if h.field("offen") else access.zeros()
-    room = intrinsic("usub.sat", descriptor.records, 0 if h.target.has("unchecked_soffset") else soffset)
+    room = intrinsic("usub.sat", descriptor.records, soffset)
     placed = _place_raw(h.pointer, addresses, h.immediate("offset"), room, size, h.exec, wave_size=h.wave_size)
     with if_(~(placed & descriptor.is_raw), likely=False):
         h.retry_carefully()
@@ -112,7 +112,7 @@ def _place(
         place = select(swizzles, swizzled + inner % element, index * stride + inner) + outer
         (pointer + state.ADDRESSES + lane * 8).store(descriptor.base + place, 8)
         by_index, in_record = index < records, inner + size <= stride
-        by_offset = offset + size + (0 if target.has("unchecked_soffset") else soffset) <= records
+        by_offset = offset + size + soffset <= records
         if is_rdna:
             by_record = select(swizzles & (stride != 0), by_index & in_record, by_offset)
             inside = select(rule == _RAW, by_record, by_index & ((rule == _INDEX) | in_record))
