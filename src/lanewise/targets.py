@@ -68,7 +68,6 @@ FEATURES = {
     "fnuz": "fp8 and bf8 are the FNUZ formats, not OCP's",
     "architected_ids": "workgroup and wave ids arrive in TTMP registers",
     "sramecc": "with ECC on, as it is by default, a 16-bit load writes the whole register",
-    "unchecked_soffset": "a raw buffer's range check leaves out the scalar offset",
     "flushing_atomics": "global f32 atomic addition flushes subnormals",
     "known_fp8_conversion": "the overflow and NaN rules of conversions to 8-bit floats are established",
     "late_transcendentals": "hardware does not hold back a VALU that reads a transcendental result too early",
@@ -102,7 +101,7 @@ GFX908 = Target(
     64 * KIB,
     120,
     256,
-    _features("agprs sramecc short_cache_lines flushing_atomics unchecked_soffset"),
+    _features("agprs sramecc short_cache_lines flushing_atomics"),
     ("MI100",),
 )
 GFX90A = Target(

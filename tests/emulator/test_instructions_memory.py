@@ -88,7 +88,7 @@ BUFFERS = {
     # target, word 3, stride, records, flags: whether a dword is in range, by index, offset and scalar offset
     ("gfx942", GFX9, 0, 102, "offen"): lambda i, o, s: o + s + 4 <= 102,
     ("gfx942", GFX9, 16, 102, "offen"): lambda i, o, s: o + s + 4 <= 102,
-    ("gfx908", GFX9, 0, 102, "offen"): lambda i, o, s: o + 4 <= 102,
+    ("gfx908", GFX9, 0, 102, "offen"): lambda i, o, s: o + s + 4 <= 102,
     ("gfx942", GFX9, 32, 5, "idxen offen"): lambda i, o, s: i < 5,
     ("gfx942", 0, 0, 1000, "offen"): lambda i, o, s: False,
     ("gfx1100", RDNA | 3 << 28, 0, 102, "offen"): lambda i, o, s: o + s + 4 <= 102,
@@ -243,3 +243,10 @@ def test_a_barrier_in_lds_counts_arrivals_and_turns_its_phase():
     out = run("gfx1250", text, {0: 8, 2: 2, 3: 2, 4: 1, 5: 0}, exec=15)
     assert out.v[8, :4].tolist() == [2, 1, 0, 7 << 29 | 2]
     assert out.v[10, 0] == 6 << 29
+
+
+@pytest.mark.parametrize("masked", [0x8000_0000, 0xF0_0000])
+def test_the_lds_addresses_that_mask_a_lane_read_as_zero(masked):
+    text = "ds_write_b32 v0, v1 offset:16\nds_read_b32 v8, v0 offset:16"
+    out = run("gfx90a", text, {0: np.where(LANE % 2, masked, 4 * LANE), 1: LANE + 1})
+    assert (out.v[8] == np.where(LANE % 2, 0, LANE + 1)).all()

@@ -212,3 +212,9 @@ def test_rdna3_copies_must_agree(wave, operand, lane):
 def test_illegal_modifiers_are_refused(target, name, fields, message):
     with pytest.raises(lw.Error, match=message):
         matrix_routine(name, target, target.wave_size, fields, fp16_ovfl=False, flush_f32=False)
+
+
+def test_the_third_sign_bit_of_an_integer_wmma_is_ignored():
+    inst = lw.instruction("gfx1100", "v_wmma_i32_16x16x16_iu8", neg_lo=3)
+    registers = small_registers(inst)
+    assert_same_bits(execute(inst, registers, {"neg_lo": 7}), execute(inst, registers))

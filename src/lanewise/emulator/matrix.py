@@ -48,6 +48,8 @@ def _instruction(name: str, target: Target, wave_size: int, fields: tuple[tuple[
     for key, modifier in plain.legal_modifiers.items():
         if modifier.meaning == IGNORED or key.endswith("_reuse"):
             given.pop(key, None)
+    if plain.a.is_integer and "neg_lo" in plain.legal_modifiers:
+        given["neg_lo"] &= 3  # the guides want C's bit clear, but Tensile's int8 kernels set it
     if "op_sel_hi" not in plain.legal_modifiers:
         given.pop("op_sel_hi", None)  # assemblers set this field where it means nothing
     return plain.modified(**given)
