@@ -1,8 +1,8 @@
 """The structures that native code and Python share, and where they lie in memory.
 
 A slot holds one resident workgroup (or one cluster of them): its waves, LDS and scratch. A wave is its `Wave`
-structure, then room for lane addresses and its accesses' history, then spare vector registers, then its VGPRs. The spares
-have negative numbers.
+structure, then room for lane addresses and its accesses' history, then spare vector registers, then its VGPRs. The
+spares have negative numbers.
 """
 
 import ctypes

@@ -61,7 +61,7 @@ def bounds_status(writes: bool) -> Status:
 def _all_within(offsets: Value, least: Value, span: Value, wave_size: int) -> Value:
     """Whether no lane is outside. It is several times quicker than finding which are."""
     type = least.type[host().vector_bits // least.type.bits]
-    distances = [(offsets + at).load(type, 32) - least for at in range(0, wave_size * least.type.size, type.size)]
+    distances = [(offsets + at).load(type, 16) - least for at in range(0, wave_size * least.type.size, type.size)]
     if type.element is u32:
         return (reduce(maximum, distances) <= span).all()
     # Hosts lack a maximum of 64 bits, but no region is so long that the sign bit is needed.

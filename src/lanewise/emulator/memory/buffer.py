@@ -65,9 +65,9 @@ def _place_raw(
     """Set the offsets and the lanes in range. False if a lane, active or not, may be only partly in range."""
     wave, type = Fields(Wave, pointer), u32[host().vector_bits // 32]
     starts = minimum(intrinsic("usub.sat", room + 1, size.to(u64)), u32.greatest).to(u32)
-    offsets = {first: (addresses + first * 4).load(type, 32) + addend for first in range(0, wave_size, type.lanes)}
+    offsets = {first: (addresses + first * 4).load(type, 16) + addend for first in range(0, wave_size, type.lanes)}
     for first, some in offsets.items():
-        (pointer + state.ADDRESSES + first * 4).store(some, 32)
+        (pointer + state.ADDRESSES + first * 4).store(some, 16)
     wave.in_range = mask
     with if_((reduce(maximum, offsets.values()) < starts).all()):
         return_(1)

@@ -165,9 +165,10 @@ def store(
 
 @routine(None, ptr, ptr, ptr)
 def prefetch(history: Value, base: Value, offsets: Value, *, type: Type, size: int, wave_size: int) -> None:
-    """If an access of `size` bytes a lane moves in equal strides, fetch what it will want next. Any address is harmless.
+    """If an access of `size` bytes a lane moves in equal strides, fetch what it will want next.
 
     The host cannot see the stride, as all accesses run the same code. `history` holds the last address and stride.
+    A prefetch never faults, so it needs no bounds check.
     """
     address = (base + offsets.load(type, 4)).to(u64)
     stride = address - history.load(u64, 8)
