@@ -88,3 +88,14 @@ def test_a_16_bit_atomic_may_share_its_dword_with_what_lies_outside(target, star
     with pytest.raises(lw.KernelError, match="bounds"):
         count_kernel[(1,)](bins, len(bins) + 1)
     assert memory.tolist() == [7] * start + [10] * len(bins) + [7] * 11
+
+
+def test_without_checks_a_kernel_may_leave_a_view_but_not_its_base():
+    x, memory = torch.ones(5001), torch.zeros(5000)
+    with pytest.raises(lw.KernelError, match=r'out is a view of a larger tensor.*check="none"'):
+        kernels.add_kernel[(5,)](x, x, memory[:8], 5000, BLOCK=1024)
+    activate("gfx942", check="none")
+    kernels.add_kernel[(5,)](x, x, memory[:8], 5000, BLOCK=1024)
+    assert (memory == 2).all()
+    with pytest.raises(lw.KernelError, match="past the end"):
+        kernels.add_kernel[(5,)](x, x, memory[:8], 5001, BLOCK=1024)

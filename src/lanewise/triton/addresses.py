@@ -1,7 +1,7 @@
 """Tensors whose address the program took: kernels may reach those through tables of pointers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import wraps
 from types import FrameType
 from typing import Any
@@ -51,7 +51,16 @@ def _remember(tensor: Any) -> None:
             _taken.setdefault(tensor.untyped_storage(), set()).add((start, start + span.end - span.start))
 
 
-def reachable() -> Iterator[object]:
+def is_partial_view(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    span, _ = span_of(value.detach(), "a tensor")
+    return bool(span.end - span.start < value.untyped_storage().nbytes())
+
+
+def reachable(views: Iterable[Any] = ()) -> Iterator[object]:
+    """The memory that a kernel may touch besides its arguments, with the whole base of each of `views`."""
+    yield from (_bytes_of(view.untyped_storage()) for view in views if is_partial_view(view))
     for reference in _taken.keyrefs():
         if (storage := reference()) is not None:
             memory = _bytes_of(storage)

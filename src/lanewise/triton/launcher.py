@@ -4,6 +4,7 @@ import ctypes
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from triton.runtime.jit import TensorWrapper
 
 from lanewise import codeobject
 from lanewise.emulator.device import Device, Kernel
-from lanewise.errors import Error
+from lanewise.errors import Error, KernelError
 from lanewise.targets import Target
 from lanewise.triton import addresses, cuda, session
 from lanewise.triton.descriptors import descriptor_arguments
@@ -155,6 +156,11 @@ class Launcher:
                 raise Error(f"argument {name} of kernel {self._metadata.name} cannot be a {given}: {error}") from error
         return values
 
+    def _point_out_views(self, error: KernelError, values: Sequence[object]) -> None:
+        for (name, _, _), value in zip(self._parameters, values, strict=False):
+            if f"({name})" in str(error) and addresses.is_partial_view(value):
+                error.add_note(f'{name} is a view of a larger tensor, all of which check="none" lets a kernel reach')
+
     def __call__(
         self,
         x: int,
@@ -180,14 +186,19 @@ class Launcher:
         if enter_hook is not None:
             enter_hook(launch_metadata)
         with torch._C.DisableTorchFunction():
-            launches.report = report = kernel.launch(
-                (x * ctas, y, z),
-                (warps * self._metadata.warp_size,),
-                values,
-                lds_bytes,
-                cluster=ctas if ctas > 1 else None,
-                reachable=addresses.reachable,
-            )
+            try:
+                launches.report = report = kernel.launch(
+                    (x * ctas, y, z),
+                    (warps * self._metadata.warp_size,),
+                    values,
+                    lds_bytes,
+                    cluster=ctas if ctas > 1 else None,
+                    reachable=addresses.reachable if device.checks else partial(addresses.reachable, values),
+                )
+            except KernelError as error:
+                if error.kind == "bounds" and device.checks:
+                    self._point_out_views(error, values)
+                raise
         launches.instructions += report.instructions
         if exit_hook is not None:
             exit_hook(launch_metadata)
