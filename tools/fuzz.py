@@ -21,6 +21,7 @@ from lanewise.miopen.log import read_log
 from lanewise.targets import GFX942, TARGETS
 from tests.emulator.hip_kernels import HIP
 from tests.emulator.support import compile_hip
+from tests.isa.sources import MACROS
 
 SOURCE = "__device__ int bias; KERNEL add(int* p, int n) { if (TID < n) p[TID] += bias; }"
 LOG = (
@@ -73,6 +74,9 @@ def decoder(rng):
 
 def assembler(rng):
     target = rng.choice(TARGETS).name
+    if rng.random() < 0.2:
+        lw.assemble(damaged(rng, rng.choice(list(MACROS.values())).encode()).decode(errors="replace"), target)
+        return
     whole = rng.random() < 0.3
     text = compile_hip(SOURCE if whole else HIP, target, "-S", "--no-gpu-bundle-output")
     if not whole:

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from lanewise import Device, assemble
 from lanewise.errors import TimingWarning
 from lanewise.targets import find_target
-from tests.checks.assembly import run, twins
+from tests.checks.assembly import run, source, twins
 from tests.checks.twins import fault, labels_in, load
 
 MFMA = "v_mfma_f32_32x32x8f16 a[0:15], v[2:3], v[4:5], a[0:15]"
@@ -99,6 +100,17 @@ def test_a_long_hand_written_kernel_may_cut_it_finer():
     with pytest.warns(TimingWarning):
         run("gfx942", f"{work * 400}{MFMA}\n{work * 5}{READ}")
     fault("hazard", lambda: run("gfx942", f"{work * 400}{MFMA}\n{READ}"))
+
+
+def test_counting_spills_does_not_make_a_kernel_compiled():
+    """Tensile's metadata has the counts, but its functions have no size."""
+    work = "v_mov_b32 v7, 0\n"
+    metadata = "amdhsa.kernels: [{.name: k, .symbol: k.kd, .vgpr_spill_count: 0}]"
+    text = source("gfx942", f"{work * 400}{MFMA}\n{work * 5}{READ}")
+    text += f"\n.amdgpu_metadata\n{metadata}\n.end_amdgpu_metadata\n"
+    with pytest.warns(TimingWarning):
+        Device("gfx942").load(assemble(text))["k"][1, 64](bytes(16))
+    fault("hazard", lambda: Device("gfx942").load(assemble(text + ".size k, 1700"))["k"][1, 64](bytes(16)))
 
 
 def test_the_check_can_be_turned_off():

@@ -1,5 +1,7 @@
 """Hand-written assembly for gfx942."""
 
+from tests.support import run_tool
+
 LOOP = """\
 start:
     s_mov_b32 s0, 3
@@ -51,3 +53,42 @@ amdhsa.kernels:
       - {.name: on, .offset: 0, .size: 8, .value_kind: global_buffer}
     .end_amdgpu_metadata
 """
+
+MOVE = ".macro move to:req, from=7 rest:vararg\n v_mov_b32 \\to, \\from \\rest\n.endm\n"
+MACROS = {
+    "arguments": MOVE + "move v1\nmove v2 v3\nmove v4,,\nmove from=3, to=v5\nmove v6, v7, row_shr:1 row_mask:3",
+    "spaces": MOVE + 'n = 2\nmove v[n + 1] n * 3\nmove v1 (n  << 2)\nmove v2, 5 -1\nmove "v3" "n + 1"',
+    "joining": ".macro add type, n\n v_add_\\type\\()_e32 v\\n, v\\n\\()0, v2\n.endm\nadd f32, 1\nadd u32 2",
+    "labels": ".macro spin\nagain\\@: s_branch again\\@\n.endm\nstart: spin\nspin\ns_branch start",
+    "recursion": ".macro down n\n.if \\n == 0\n.exitm\n.endif\ns_nop \\n\ndown (\\n - 1)\n.endm\ndown 5\ns_endpgm",
+    "nesting": ".macro outer n\n.macro inner m\ns_nop \\n + \\m\n.endm\n.endm\n"
+    "outer 1\ninner 2\n.purgem inner\nouter 4\ninner 2",
+    "an instruction's name": ".macro s_nop n\ns_sleep \\n\n.endm\ns_nop 3\ns_nop = 4\n.long s_nop",
+    "repeats": "i = 0\n.rept 3\n.rept 2\nv_mov_b32 v[i], i\ni = i + 1\n.endr\n.endr\n"
+    ".rept 0\nnonsense\n.endr\n.rept 2\n.long \\+\n.endr",
+    "lists": ".irp r, v1, v2 v3\nv_mov_b32 \\r, 0\n.endr\n.irpc n, 246\ns_nop \\n\n.endr",
+    "branches": ".irp n, 0, 1, 2\n.if \\n == 0\ns_nop 0\n.elseif \\n == 1\n"
+    ".if 0\nbad\n.else\ns_nop 1\n.endif\n.else\ns_nop 2\n.endif\n.endr",
+    "skipped text": ".if 0\n.if undefined\n.error \"no\"\n.else\n.macro m\n.endif\n.endif\ns_endpgm",
+    "tests": "x = 1\n" + "".join(
+        f".{test}\ns_nop {number}\n.endif\n"
+        for number, test in enumerate([
+            "ifdef x", "ifdef y", "ifndef y", "ifb", "ifnb a", "ifc a b, a b", "ifnc a, b", 'ifeqs "a", "b"',
+            'ifnes "a", "b"', "ifeq 0", "ifne 0", "ifgt -1", "ifge 0", "iflt -1", "ifle 1",
+        ])
+    ),
+    "alternate": ".altmacro\n.macro at n, text\nv_mov_b32 v\\n, \\text\n.long n\n.endm\ni = 3\nat %i * 2, <1 + 2>",
+}  # fmt: skip
+
+
+def llvm_bytes(text, target, tmp_path):
+    run_tool(
+        "llvm-mc",
+        "-triple=amdgcn-amd-amdhsa",
+        f"-mcpu={target}",
+        "-filetype=obj",
+        "-o",
+        tmp_path / "a.o",
+        stdin=text.encode(),
+    )
+    return run_tool("llvm-objcopy", "-O", "binary", "-j", ".text", tmp_path / "a.o", "-")

@@ -6,23 +6,9 @@ import pytest
 
 import lanewise as lw
 from lanewise import codeobject
-from tests.isa.sources import KERNEL, LOOP
-from tests.support import run_tool
+from tests.isa.sources import KERNEL, LOOP, llvm_bytes
 
 SMFMAC = "v_smfmac_f32_32x32x64_bf8_fp8"
-
-
-def llvm_bytes(text, target, tmp_path):
-    run_tool(
-        "llvm-mc",
-        "-triple=amdgcn-amd-amdhsa",
-        f"-mcpu={target}",
-        "-filetype=obj",
-        "-o",
-        tmp_path / "a.o",
-        stdin=text.encode(),
-    )
-    return run_tool("llvm-objcopy", "-O", "binary", "-j", ".text", tmp_path / "a.o", "-")
 
 
 def error_of(text, target="gfx942", **options):
@@ -84,8 +70,8 @@ def test_smfmac_in_both_directions(operands, code):
         ("gfx942", "v_mov_b32 v0, vv1", "vv1", "vv1 is not defined"),
         ("gfx942", "s_branch nowhere", "nowhere", "nowhere is not defined"),
         ("gfx942", "s_mov_b32 s0, 1 / 0", "/", "division by zero"),
-        ("gfx942", ".macro twice", ".macro", "llvm-mc"),
-        ("gfx942", ".rept 4", ".rept", "llvm-mc"),
+        ("gfx942", ".macro twice", ".macro", "no .endm"),
+        ("gfx942", ".rept 4", ".rept", "no .endr"),
         ("gfx942", ".p2algin 8", ".p2", "did you mean .p2align"),
         ("gfx942", ".fill 1 << 27, 8, 0", ".fill", "limit"),
         ("gfx942", '.amdgcn_target "amdgcn-amd-amdhsa--gfx950"', "gfx950", "for gfx950, not for gfx942"),

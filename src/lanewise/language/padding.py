@@ -38,7 +38,7 @@ def padded(assembly: str) -> str:
     code, program = assemble_program(assembly, None, wave=None, file="LLVM's assembly")
     lines = assembly.split("\n")
     for offset, count in missing_wait_states(codeobject.read(code)).items():
-        at = program.line_numbers[TEXT, offset] - 1
+        at = program.instruction_lines[TEXT, offset].number - 1
         lines[at] = "\tv_nop\n" * count + lines[at]
     return "\n".join(lines)
 

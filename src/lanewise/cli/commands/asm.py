@@ -17,9 +17,15 @@ from lanewise.targets import Target
 @target_option(help="A chip, such as gfx942. By default, the one that the file names.")
 @wave_option
 @click.option("-o", "--output", metavar="FILE", help="Write the bytes or the code object here.")
+@click.option("-I", "--include", metavar="FOLDER", multiple=True, help="Where else `.include` may look.")
 @json_option
 def command(
-    source: tuple[str, ...], target: Target | None, wave: int | None, output: str | None, as_json: bool
+    source: tuple[str, ...],
+    target: Target | None,
+    wave: int | None,
+    output: str | None,
+    include: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Assemble SOURCE: a file, - for standard input, or an instruction.
 
@@ -32,7 +38,7 @@ def command(
         raise Error(f"{name} is a code object, not assembly text; `lanewise disasm` shows its instructions")
     text = data.decode("utf-8", errors="replace")
     with naming(name):
-        code = assemble(text, target, wave=wave, file=name)
+        code = assemble(text, target, wave=wave, file=name, include=include)
     if not code:
         raise Error(f"{name} has no instructions")
     if output:

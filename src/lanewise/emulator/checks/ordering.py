@@ -51,7 +51,7 @@ class Paths:
 
     def __init__(self, code: CodeObject, kernel: Kernel, image: memoryview, kinds: frozenset[str]) -> None:
         self.flow = flow_of(code, image, kernel.start, kernel.descriptor.wave_size)
-        self.margins = Margins(self.flow, is_compiled(kernel))
+        self.margins = Margins(self.flow, is_compiled(code, kernel))
         self._trackers = trackers(kinds, code.target, self.flow.effects)
         self._faults: set[tuple[int, int]] = set()
         self._loads: dict[tuple[int, Queue | None], int] = {}  # where each one's lanes are noted

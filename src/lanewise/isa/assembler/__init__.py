@@ -1,5 +1,9 @@
 """The assembler: LLVM's syntax to instruction bytes, or to a loadable code object."""
 
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
 from lanewise.errors import Error
 from lanewise.host_memory import reporting_shortage
 from lanewise.isa.assembler.directives import run_directive
@@ -9,18 +13,29 @@ from lanewise.isa.table import column_name
 from lanewise.targets import Target, find_target
 
 MAX_CHARACTERS = 1 << 28
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def assemble(text: str, target: Target | str | None = None, *, wave: int | None = None, file: str = "<text>") -> bytes:
+def assemble(
+    text: str,
+    target: Target | str | None = None,
+    *,
+    wave: int | None = None,
+    file: str = "<text>",
+    include: Folders = (),
+) -> bytes:
     """The bytes of some instructions or, if `text` defines a kernel, a code object that `Device.load` takes.
 
-    `target` and `wave` default to what the text declares. `file` is the name that errors show.
+    `target` and `wave` default to what the text declares. `file` is the name that errors show. `.include` looks in
+    the folder of that file, if there is one, and then in those of `include`.
     """
-    return assemble_program(text, target, wave=wave, file=file)[0]
+    return assemble_program(text, target, wave=wave, file=file, include=include)[0]
 
 
 @reporting_shortage("the assembly")
-def assemble_program(text: str, target: Target | str | None, *, wave: int | None, file: str) -> tuple[bytes, Program]:
+def assemble_program(
+    text: str, target: Target | str | None, *, wave: int | None, file: str, include: Folders = ()
+) -> tuple[bytes, Program]:
     """The same bytes, with what the assembler has learnt about the text."""
     if not isinstance(text, str):
         raise Error(f"assembly text is given as a str, not as {type(text).__name__}")
@@ -32,5 +47,8 @@ def assemble_program(text: str, target: Target | str | None, *, wave: int | None
     chosen = declared_target(lines) if target is None else find_target(target)
     wave_size = declared_wave_size(lines, chosen, wave)
     column_name(chosen, wave_size)
-    program = Program(chosen, wave_size)
-    return program.assemble(lines, run_directive), program
+    folders = [include] if isinstance(include, str | os.PathLike) else list(include)
+    if os.path.isfile(file):
+        folders.insert(0, os.path.dirname(file))
+    program = Program(chosen, wave_size, lines, list(map(Path, folders)))
+    return program.assemble(run_directive), program

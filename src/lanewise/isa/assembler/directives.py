@@ -23,9 +23,8 @@ _SECTION_NAME = re.compile(r'"([^"]+)"|([^\s,]+)')
 _USUAL_FLAGS = {".text": "ax", ".rodata": "a", ".data": "aw", ".bss": "aw", ".init_array": "aw", ".fini_array": "aw"}
 _FLAG_BITS = {"a": elf.ALLOC, "w": elf.WRITE, "x": elf.EXECUTE}
 _SYMBOL_KINDS = {"function": SymbolKind.FUNC, "object": SymbolKind.OBJECT, "notype": SymbolKind.NOTYPE}
-_MACROS = re.compile(r"\.(macro|endm|endmacro|exitm|purgem|altmacro|rept|irpc?|endr|if\w*|else\w*|endif|include)$")
 # These describe the source for a debugger or a linker, and change nothing that is loaded.
-_IGNORED = re.compile(r"\.(loc_label|ident|addrsig|addrsig_sym|cfi_\w+)$")
+_IGNORED = re.compile(r"\.(loc_label|ident|addrsig|addrsig_sym|print|cfi_\w+)$")
 _FILE = re.compile(rf"(\d{{1,9}})\s+{_STRING.pattern}(?:\s+{_STRING.pattern})?")  # number, folder, name
 _LOCATION = re.compile(r"(\d{1,9})\s+(\d{1,9})")  # file, line
 _INTEGER_SIZES = {
@@ -39,9 +38,6 @@ def run_directive(program: Program, cursor: Cursor) -> None:
     is_dropped = not program.section.flags & elf.ALLOC
     if _IGNORED.match(name) or (is_dropped and (name in _DATA or name.endswith("leb128"))):
         return
-    if _MACROS.match(name):
-        command = f"llvm-mc -triple=amdgcn-amd-amdhsa -mcpu={program.target} FILE"
-        raise cursor.error(f"macros, conditions and includes are not supported; expand them with `{command}`", start)
     if name not in _DIRECTIVES:
         if name.startswith(".amdhsa_"):
             raise cursor.error(f"{name} belongs between .amdhsa_kernel and .end_amdhsa_kernel", start)
@@ -228,8 +224,7 @@ def _named_section(name: str, program: Program, cursor: Cursor) -> None:
 
 
 def _end(program: Program, cursor: Cursor) -> None:
-    for _ in program.lines:
-        pass
+    program.lines.close()
 
 
 _DATA: dict[str, Directive] = {

@@ -1,20 +1,22 @@
 """A file being assembled: its sections and symbols, and the values that are filled in at the end."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from lanewise import codeobject
 from lanewise.codeobject import Binding, Relocation, RelocationKind, Section, Symbol, SymbolKind, Visibility, elf
 from lanewise.codeobject.line_writer import line_sections
 from lanewise.errors import Error
 from lanewise.isa.assembler.instructions import Assembled, assemble_instruction
+from lanewise.isa.assembler.macros import Expander
 from lanewise.isa.assembler.reading import Code
 from lanewise.isa.instruction import Kind, Operand
 from lanewise.isa.operands import scalar_bank
 from lanewise.isa.syntax.expressions import SYMBOL, Address, Expression, Label, Scope
 from lanewise.isa.syntax.immediates import PREDEFINED_SYMBOLS
-from lanewise.isa.syntax.source import Cursor, listing
+from lanewise.isa.syntax.source import Cursor, Line, listing
 from lanewise.targets import Target
 
 MAX_BYTES = 1 << 28
@@ -40,7 +42,7 @@ class Attributes:
 
 
 class Program:
-    def __init__(self, target: Target, wave_size: int) -> None:
+    def __init__(self, target: Target, wave_size: int, lines: Sequence[Code], include: Sequence[Path]) -> None:
         self.target, self.wave_size = target, wave_size
         self.sections = {TEXT: Section(TEXT, bytearray(), elf.ALLOC | elf.EXECUTE, 4)}
         self.section = self.sections[TEXT]
@@ -52,21 +54,19 @@ class Program:
         self.has_kernels = False
         self.version = 6
         self.flags = codeobject.header_flags(target)
-        self.lines: Iterator[Code] = iter(())  # those still to come; a directive that opens a block takes its own
+        self.lines = Expander(lines, self.scope, include).expand()  # a directive that opens a block takes its own
         self.at_end: list[Callable[[], None]] = []
-        self.line_numbers: dict[tuple[str, int], int] = {}  # of each instruction, by its section and offset
+        self.instruction_lines: dict[tuple[str, int], Line] = {}  # of each instruction, by its section and offset
         self.source_files: dict[int, str] = {}
         self.source_lines: dict[str, dict[int, tuple[str, int]]] = {}  # from .loc, by section and offset
         self._size = 0
-        self._counts_registers = False
+        self._counts_registers = any(".amdgcn.next_free" in text or ".include" in text for _, text in lines)
         self._assembled: dict[str, Assembled] = {}
         predefined = PREDEFINED_SYMBOLS | dict.fromkeys(_REGISTER_COUNTS, 0)
         for name, value in (predefined | {".amdgcn.gfx_generation_number": target.major}).items():
             self.scope.set_number(name, value)
 
-    def assemble(self, lines: Sequence[Code], run_directive: Callable[["Program", Cursor], None]) -> bytes:
-        self.lines = iter(lines)
-        self._counts_registers = any(".amdgcn.next_free" in text for _, text in lines)
+    def assemble(self, run_directive: Callable[["Program", Cursor], None]) -> bytes:
         for line, text in self.lines:
             cursor = Cursor(line, text)
             if text in self._assembled:
@@ -104,7 +104,7 @@ class Program:
             raise cursor.error(f"section {section.name} does not hold code; put .text before this", start)
         if offset % 4:
             raise cursor.error("an instruction must start at a multiple of 4 bytes; put .p2align 2 before it", start)
-        self.line_numbers[section.name, offset] = cursor.line.number
+        self.instruction_lines[section.name, offset] = cursor.line
         self.emit(assembled.code, cursor)
         if self._counts_registers:
             self._count_registers(assembled.operands)

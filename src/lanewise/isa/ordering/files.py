@@ -56,7 +56,7 @@ def _check_object(code: CodeObject, lines: dict[int, str]) -> Iterator[Checked]:
         flow = flow_of(code, image, kernel.start, kernel.descriptor.wave_size)
         _refuse_undecoded(flow, partial(describe, flow.code.wave_size))
         reached.update(flow.blocks)
-        yield _judge(kernel.name, flow, is_compiled(kernel), partial(describe, flow.code.wave_size))
+        yield _judge(kernel.name, flow, is_compiled(code, kernel), partial(describe, flow.code.wave_size))
     wave_size = next((kernel.descriptor.wave_size for kernel in code.kernels.values()), code.target.wave_size)
     for name, symbol in code.functions.items():
         if symbol.address not in reached:
@@ -86,10 +86,11 @@ def check_file(name: str, data: bytes, target: Target | None = None, wave: int |
             yield from _check_object(code, {})
         return
     output, program = assemble_program(data.decode("utf-8", errors="replace"), target, wave=wave, file=name)
-    if not program.line_numbers:
+    places = {at: f"{line.file}:{line.number}" for at, line in program.instruction_lines.items()}
+    if not places:
         raise Error(f"{name} has no instructions")
     if not is_container(output):
-        lines = {offset: f"{name}:{line}" for (_, offset), line in program.line_numbers.items()}
+        lines = {offset: place for (_, offset), place in places.items()}
         yield from _check_instructions(Code(output, program.target, program.wave_size, (range(len(output)),)), lines)
         return
     code, labels = codeobject.read(output, program.target), program.scope.labels
@@ -98,6 +99,5 @@ def check_file(name: str, data: bytes, target: Target | None = None, wave: int |
         for each, symbol in code.symbols.items()
         if each in labels
     }
-    numbered = program.line_numbers.items()
-    lines = {starts[section] + offset: f"{name}:{line}" for (section, offset), line in numbered if section in starts}
+    lines = {starts[section] + offset: place for (section, offset), place in places.items() if section in starts}
     yield from _check_object(code, lines)

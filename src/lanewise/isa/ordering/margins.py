@@ -9,7 +9,7 @@ import heapq
 from collections.abc import Set
 from functools import cached_property
 
-from lanewise.codeobject import Kernel
+from lanewise.codeobject import CodeObject, Kernel
 from lanewise.isa.decoder import decoder
 from lanewise.isa.effects import Effects, Trait, effects_of
 from lanewise.isa.ordering.analysis import possible_findings
@@ -38,8 +38,10 @@ def _time(effects: Effects, flow: Flow) -> int:
     return next((time for start, time in _TIMES.items() if name.startswith(start)), 1)
 
 
-def is_compiled(kernel: Kernel) -> bool:
-    return ".vgpr_spill_count" in kernel.metadata  # only a compiler has anything to say about spills
+def is_compiled(code: CodeObject, kernel: Kernel) -> bool:
+    """A compiler counts spills, which aiter's kernels do not, and gives its functions a size, which Tensile's lack."""
+    function = code.functions.get(kernel.name)
+    return ".vgpr_spill_count" in kernel.metadata and function is not None and function.size > 0
 
 
 class Margins:
