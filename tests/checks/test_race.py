@@ -134,6 +134,14 @@ SOUND(same_value) {
     out[TID % 32] = tile[31 - TID % 32];
 }
 
+// As after a sum across lanes with fused multiplies, where each lane has rounded in its own way.
+SOUND(same_lanes) {
+    __shared__ int tile[8];
+    tile[TID % 32 / 4] = data[0] + TID % 4;
+    SYNC();
+    out[GID] = tile[TID % 8];
+}
+
 SOUND(written_back) { int value = *data; asm("" : "+v"(value)); if (TID == 0) *data = value; out[GID] = 1; }
 
 TWINS(copies_part_ways) {
@@ -221,7 +229,16 @@ RACES = {
     "leaky_lock": "no release and acquire",
     "last_workgroup_sums": "no release and acquire",
 }
-SOUND = ("same_value", "written_back", "replicated_update", "chain", "flag_in_lds", "float_maximum", "early_exit")
+SOUND = (
+    "same_value",
+    "same_lanes",
+    "written_back",
+    "replicated_update",
+    "chain",
+    "flag_in_lds",
+    "float_maximum",
+    "early_exit",
+)
 GROUPS = 6
 NAMES = [target.name for target in TARGETS]
 

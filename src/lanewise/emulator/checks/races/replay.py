@@ -27,7 +27,7 @@ from lanewise.emulator.checks.races.log import (
     mixed,
 )
 from lanewise.emulator.checks.races.overlap import Analysis, Item, entry_at, entry_count
-from lanewise.emulator.lanes import each_lane
+from lanewise.emulator.lanes import each_lane, to_mask
 from lanewise.llvm.control import Fields, Variable, for_range, if_, loop, return_, routine
 from lanewise.llvm.types import boolean, ptr, u32, u64
 from lanewise.llvm.value import Operand, Value, const, intrinsic, leading_zeros, select, trailing_zeros
@@ -211,13 +211,21 @@ def _unit(analysis: Fields) -> Value:
     return 1 << trailing_zeros(analysis.alignment | _LARGEST_UNIT)
 
 
+def _last_to_store(pattern: Fields, lane: Value) -> Value:
+    """Of the lanes that have one address, only the last leaves its value there."""
+    alike = to_mask(pattern.offsets.load(u64[64], 8) == (pattern.offsets + lane * 8).load(u64, 8))
+    return 63 - leading_zeros(alike & pattern.mask)
+
+
 def _digest(analysis: Fields, item: Fields, first: Value, at: Value) -> Value:
     """Of what a store puts in the unit that starts `at` bytes into the run of lane `first`."""
-    size, unit = Fields(Pattern, Fields(Entry, item.entry).pattern).size, _unit(analysis)
+    pattern, unit = Fields(Pattern, Fields(Entry, item.entry).pattern), _unit(analysis)
+    size = pattern.size
     piece, digest = 1 << trailing_zeros(analysis.sizes | unit | 4), Variable(const(u64, 0))
     lane, byte = Variable(first + at // size), Variable(at % size)
     with for_range(0, unit, piece):
-        word = (item.data + ((byte.value >> 2) * analysis.wave_size + lane.value) * 4).load(u32).to(u64)
+        source = _last_to_store(pattern, lane.value)
+        word = (item.data + ((byte.value >> 2) * analysis.wave_size + source) * 4).load(u32).to(u64)
         digest.value = digest.value * ODD + (word >> (byte.value & 3) * 8 & (1 << piece * 8) - 1)
         is_last = byte.value + piece == size
         lane.value, byte.value = lane.value + is_last.to(u64), select(is_last, 0, byte.value + piece)
