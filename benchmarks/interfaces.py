@@ -183,7 +183,8 @@ class Benchmark:
             if self.wanted(name):
                 timed(*ours)  # for the bytecode
                 folder = self.empty_cache()
-                cold, warm = timed(*ours, **folder), timed(*ours, repeats=2, **folder)
+                cold = timed(*ours, **folder)
+                warm = timed(*ours, repeats=3 if cold < 1 else 1, **folder)
                 peer = duration(timed(*theirs, TRITON_INTERPRET="1")) if theirs else ""
                 yield name, duration(cold), duration(warm), peer
 
