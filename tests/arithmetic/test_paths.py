@@ -135,14 +135,17 @@ def test_the_paths_agree_at_the_edges_of_the_fast_one(inst, seed, a_place, b_pla
     assert_same_bits(lw.matmul(a, b, c, instruction=inst), general_matmul(inst, a, b, c, {}))
 
 
-TRUNCATING = [inst for inst in FLOAT if inst.arithmetic.algorithm == "G" and (inst.scaled or inst.a in (BF16, XF32))]
+WIDE = [
+    inst for inst in FLOAT if inst.arithmetic.algorithm in ("G", "ideal") and (inst.scaled or inst.a in (BF16, XF32))
+]
+TRUNCATING = [inst for inst in WIDE if inst.arithmetic.algorithm == "G"]
 PLACES = st.sampled_from([-127, -100, -60, -49, -30, 0, 37, 60, 127])
 
 
-@pytest.mark.parametrize("inst", TRUNCATING, ids=lambda inst: inst.title)
+@pytest.mark.parametrize("inst", WIDE, ids=lambda inst: inst.title)
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**32), places=st.tuples(PLACES, PLACES), gap=st.sampled_from([2, 20, 35, 62, 90]))
-def test_the_paths_agree_when_exponents_count_from_a_base(inst, seed, places, gap):
+def test_the_paths_agree_when_exponents_lie_far_apart(inst, seed, places, gap):
     """A row's great values often meet a column's small ones, and C lies near the products of either."""
     random = np.random.default_rng(seed)
     a, b, _, scales = problem(random, inst, random.choice(["normal", "half zeros", "few bits"], 3))
@@ -160,7 +163,14 @@ def test_the_paths_agree_when_exponents_count_from_a_base(inst, seed, places, ga
         )
     c_places = spread(sum(places) + random.choice([-30, 0, 30]), (SIZE, SIZE))
     c = np.ldexp(random.normal(size=(SIZE, SIZE)) * random.integers(0, 2), np.minimum(c_places, 125)).astype(np.float32)
+    c = c.astype(inst.c.dtype)
     assert_same_bits(lw.matmul(a, b, c, instruction=inst, **scales), general_matmul(inst, a, b, c, scales))
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_product_beyond_an_f64s_reach_breaks_a_tie(side):
+    a = np.array([2.0**-24, side * 2.0**-80], BF16.dtype)
+    assert lw.matmul(a, np.ones(2, BF16.dtype), 1.0, "gfx1250") == 1 + 2.0**-23 * (side > 0)
 
 
 @pytest.mark.parametrize(

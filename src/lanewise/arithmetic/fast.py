@@ -7,17 +7,18 @@ Powers of two are handled as the bits of an f32. A product of two narrow floats 
 a power of two and converting it to an integer cuts it to a grid.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from operator import add
 from typing import NamedTuple
 
-from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, SIGN, narrow, round_to_odd, widen
-from lanewise.arithmetic.general import flush
+from lanewise.arithmetic.conversion import INFINITY, MAGNITUDE, SIGN, narrow, widen
+from lanewise.arithmetic.general import flush, rounded
 from lanewise.arithmetic.panel import NO_PRODUCT, ROWS, Patch, Plane, powers_of
 from lanewise.arithmetic.rule import Rule
-from lanewise.formats import BF16, F16, F32
-from lanewise.llvm.control import Variable, for_range
+from lanewise.formats import BF16, F16
+from lanewise.llvm.control import Variable, for_range, if_
 from lanewise.llvm.types import f32, f64, i32
 from lanewise.llvm.value import Value, const, fma, freeze, intrinsic, maximum, minimum, select
 
@@ -116,10 +117,20 @@ def _integer(patch: Patch, c: Value, doubt: Doubt) -> Value:
     return intrinsic("sadd.sat", c, total) if patch.rule.saturate else c + total
 
 
-def _start_exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
+def _norms(patch: Patch) -> list[tuple[Value, Value]]:
+    """Those of each block. By Cauchy and Schwarz, no sum of a block's products exceeds the product of its norms."""
+    rule = patch.rule
+    return [patch.factors("norm", block) for block in range(rule.products // (rule.scale_block or rule.products))]
+
+
+def _may_round(patch: Patch, c: Value) -> Value:
     """An f64 holds every partial sum exactly if none has over 53 bits, counted from the lowest bit of any term."""
-    bound, size = patch.product("norm"), abs(c)  # by Cauchy and Schwarz, no sum of products exceeds the bound
-    doubt(~((bound + size < patch.product("lowest_bit") * 2.0**52) & ((bound < size * 2.0**28) | (c == 0))))
+    bound, size = reduce(add, (a * b for a, b in _norms(patch))), abs(c)
+    return ~((bound + size < patch.product("lowest_bit") * 2.0**52) & ((bound < size * 2.0**28) | (c == 0)))
+
+
+def _start_exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    doubt(_may_round(patch, c))
     return c
 
 
@@ -131,9 +142,18 @@ def _exact(patch: Patch, c: Value, doubt: Doubt) -> Value:
         # Veltkamp's split rounds to 24 bits, with ties to even, in less time than two conversions take.
         spread = total * (2.0**29 + 1)
         total = chain(patch, "wide", range(first, first + step), spread - (spread - total))
-    if rule.d is F32:
-        return total.to(f32)
-    return widen(narrow(round_to_odd(total), rule.d, saturate=rule.saturate), rule.d)
+    return total.to(f32)
+
+
+def _ideal(patch: Patch, c: Value, doubt: Doubt) -> Value:
+    """A sum that an f64 cannot hold is still right if its error cannot change how it rounds."""
+    total, unsure = chain(patch, "wide", range(patch.rule.products), (c + 0.0).to(f64)), _may_round(patch, c)
+    with if_(unsure.any(), likely=False):
+        norms = ([norm.to(f64) + 2.0**-126 for norm in pair] for pair in _norms(patch))  # an f32 may have underflowed
+        error = reduce(add, (a * b for a, b in norms), abs(c).to(f64)) * (patch.rule.products * 2.0**-52)
+        low, high = (rounded(end, patch.rule).unsigned for end in (total - error, total + error))
+        doubt(unsure & ((low != high) | ~(error < math.inf)))
+    return rounded(total, patch.rule)
 
 
 def _start_tree(patch: Patch, c: Value, doubt: Doubt) -> Value:
@@ -211,13 +231,12 @@ class Path(NamedTuple):
     whole_instruction: bool = False  # `step` does all of an instruction's steps
 
 
-_EXACT = Path(_exact, _start_exact, whole_instruction=True)
 PATHS = {
     "F": Path(_fused, _start_fused, _finish_fused, whole_instruction=True),
-    "C1": _EXACT,
+    "C1": Path(_exact, _start_exact, whole_instruction=True),
     "C2": Path(_flushed_tree, _start_tree),
     "R3": Path(_ones_complement, _start_ordinary, _finish_rdna),
     "R4": Path(_floored_groups, _start_ordinary, _finish_rdna),
-    "ideal": _EXACT,
+    "ideal": Path(_ideal, whole_instruction=True),
     "integer": Path(_integer),
 }

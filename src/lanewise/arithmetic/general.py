@@ -135,10 +135,14 @@ def two_sum(x: Value, y: Value) -> tuple[Value, Value]:
 def round_pair(high: Value, low: Value, rule: Rule) -> Value:
     """What `two_sum` gave, rounded once to D's format, as an f32."""
     inexact = low != 0
-    odd = make_odd(high, inexact & ((high.signed ^ low.signed) < 0), inexact)
+    return rounded(make_odd(high, inexact & ((high.signed ^ low.signed) < 0), inexact), rule)
+
+
+def rounded(x: Value, rule: Rule) -> Value:
+    """An f64, rounded once to D's format, as an f32."""
     if rule.d is F32:
-        return odd.to(f32)
-    return widen(narrow(round_to_odd(odd), rule.d, saturate=rule.saturate), rule.d)
+        return x.to(f32)
+    return widen(narrow(round_to_odd(x), rule.d, saturate=rule.saturate), rule.d)
 
 
 def _exact(factors: _Factors, step: Value, c: Value) -> Value:

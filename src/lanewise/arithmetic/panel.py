@@ -47,39 +47,48 @@ class Panel:
         """The elements along K that share a scale or a base."""
         return self.rule.scale_block or self.rule.arithmetic.step * (1 + (self.sparse and self.side == "b"))
 
+    def span(self, plane: Plane) -> int:
+        """The elements along K that one entry stands for."""
+        if plane == "lowest_bit" or (plane == "norm" and not self.rule.scale_block):
+            return self.depth
+        return self.block if plane in ("scales", "bases", "norm") else 1
+
     @cached_property
-    def _contents(self) -> dict[Plane, tuple[Type, int]]:
+    def _contents(self) -> dict[Plane, Type]:
         rule, algorithm = self.rule, self.rule.arithmetic.algorithm
-        planes: dict[Plane, tuple[Type, int]] = {"values": (rule.factor, self.depth)}
+        planes: dict[Plane, Type] = {"values": rule.factor}
         if rule.scale_block:
-            planes["scales"] = f32, self.depth // rule.scale_block
+            planes["scales"] = f32
         if algorithm in ("C1", "ideal"):
-            planes["wide"] = f64, self.depth  # with their scales
-            planes["norm"] = planes["lowest_bit"] = f32, 1  # of all of them
+            planes["wide"] = f64  # with their scales
+            planes["norm"] = planes["lowest_bit"] = f32
         if self.sparse and self.side == "a":
-            planes["partners"] = u32, self.depth  # where in a plane of B each value's partner is
+            planes["partners"] = u32  # where in a plane of B each value's partner is
         if algorithm == "R3":
-            planes["powers"] = f32, self.depth  # 2**(exponent + 1), or 0
+            planes["powers"] = f32  # 2**(exponent + 1), or 0
         if algorithm in ("G", "R4"):
-            planes["exponents"] = u8 if self.side == "a" else u32, self.depth  # B's are in all four bytes
+            planes["exponents"] = u8 if self.side == "a" else u32  # B's are in all four bytes
         if algorithm == "G" and (rule.scale_block or self.rebases):
-            planes["bases"] = planes["exponents"][0], self.depth // self.block  # to add to those exponents
+            planes["bases"] = planes["exponents"]  # to add to those exponents
         if self.rebases:
             planes["originals"] = planes["values"]
         return planes
 
+    def _size(self, plane: Plane) -> int:
+        return self._contents[plane][self.rule.lanes].size * (self.depth // self.span(plane))
+
     @cached_property
     def planes(self) -> dict[Plane, PlaneShape]:
         planes, offset = {}, 0
-        for name, (type, entries) in self._contents.items():
+        for name, type in self._contents.items():
             planes[name] = PlaneShape(offset, type)
-            offset += type[self.rule.lanes].size * entries
+            offset += self._size(name)
         return planes
 
     @cached_property
     def strip_size(self) -> int:
         vector = u32[self.rule.lanes].size
-        size = sum(type[self.rule.lanes].size * entries for type, entries in self._contents.values())
+        size = sum(map(self._size, self._contents))
         return -(-(size + 1) // vector) * vector
 
     def unusual(self, strip: Value) -> Value:
@@ -127,7 +136,7 @@ class Patch:
 
     def _address(self, panel: Panel, plane: Plane, k: int) -> Value:
         if (plane, panel.side) not in self._starts:
-            index = self._first // self._a.block if plane in ("scales", "bases") else self._first
+            index = self._first // self._a.span(plane)
             start = panel.entry(self._a_strip if panel is self._a else self._b_strip, plane, index)
             if panel is self._a and self._a_lane is not None:
                 start += self._a_lane * panel.planes[plane].type.size

@@ -202,10 +202,11 @@ def _measure(panel: Panel, strip: Value, depth: Value, scale_fraction_bits: int)
     """Widens and scales the values, and finds each row's norm and the lowest bit that any of its values can have."""
     rule, format, wide = panel.rule, panel.format, f64[panel.rule.lanes]
     # The limit keeps a product's lowest bit so low that 53 bits above it are still within f32's range.
-    squares, lowest = Variable(const(wide, 0)), Variable(const(wide, 2.0**37))
+    lowest = Variable(const(wide, 2.0**37))
     run: Operand = rule.scale_block or depth
     with for_range(0, depth, run) as first:
         scale: Operand = panel.load(strip, "scales", first // run).to(f64) if rule.scale_block else 1.0
+        squares = Variable(const(wide, 0))
         below_least = Variable(const(u32[rule.lanes], INFINITY - 1))  # zeros wrap round, and are never the least
         with for_range(first, first + run) as k:
             value = panel.load(strip, "values", k)
@@ -218,7 +219,7 @@ def _measure(panel: Panel, strip: Value, depth: Value, scale_fraction_bits: int)
         if isinstance(scale, Value):
             bit *= _leading_bit(select(scale == 0, math.inf, scale)) * 2.0**-scale_fraction_bits
         lowest.value = minimum(bit, lowest.value)
-    panel.entry(strip, "norm", 0).store(intrinsic("sqrt", squares.value).to(f32))
+        panel.entry(strip, "norm", first // run).store(intrinsic("sqrt", squares.value).to(f32))
     panel.entry(strip, "lowest_bit", 0).store(lowest.value.to(f32))
 
 
