@@ -2,13 +2,14 @@
 
 import re
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
 import lanewise as lw
 from lanewise.isa.ordering.analysis import possible_findings
 from lanewise.isa.ordering.flow import Code, Flow
-from lanewise.isa.ordering.margins import Margins
+from lanewise.isa.ordering.margins import Margins, is_early
 from lanewise.targets import TARGETS, find_target
 from tests.support import run_tool
 
@@ -274,18 +275,29 @@ def test_a_route_that_llvm_overlooks_is_only_a_warning_in_compiled_code():
     [
         ["v_mov_b32 v2, 0", "COPY"],
         ["COPY", "v_mov_b32 v2, 0"],
+        ["ds_store_b32 v1, v2", "s_wait_loadcnt 0", "v_mov_b32 v2, 0"],
         ["v_mov_b32 v3, 0", "COPY", "s_wait_alu depctr_va_vdst(1)", "ds_store_b32 v1, v3"],
         ["v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[24:31], 0", *["v_nop"] * 3, "COPY", "v_mov_b32 v16, 0"],
         ["v_wmma_f32_16x16x32_f16 v[8:15], v[16:23], v[24:31], 0", *["v_nop"] * 3, "s_cbranch_scc1 joined", "COPY",
          "joined:", "v_mov_b32 v16, 0"],
     ],
 )  # fmt: skip
-def test_a_copy_that_llvm_took_for_an_alu_instruction_is_only_a_warning_in_compiled_code(lines):
-    def excuses(copy, is_compiled):
+def test_what_an_early_llvm_overlooks_is_only_a_warning_in_its_code(lines):
+    def excuses(*origin, copy="global_load_async_to_lds_b32 v1, v2, s[8:9]"):
         expert = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 0, 2), 2"
         flow = flow_of(find_target("gfx1250"), [expert, *(line.replace("COPY", copy) for line in lines), "s_endpgm"])
-        return {Margins(flow, is_compiled).excuse(each) for each in possible_findings(flow) if not each.is_advice}
+        return {Margins(flow, *origin).excuse(each) for each in possible_findings(flow) if not each.is_advice}
 
-    assert excuses("global_load_async_to_lds_b32 v1, v2, s[8:9]", is_compiled=True) == {True}
-    assert excuses("global_load_async_to_lds_b32 v1, v2, s[8:9]", is_compiled=False) == {False}
-    assert excuses("global_store_b32 v2, v1, s[8:9]", is_compiled=True) == {False}
+    assert excuses(True, True) == {True}
+    assert excuses(True, False) == excuses(False, True) == {False}
+    if lines[0].startswith("v_wmma"):
+        assert excuses(True, True, copy="global_store_b32 v2, v1, s[8:9]") == {False}
+
+
+@pytest.mark.parametrize(
+    ("target", "comment", "early"),
+    [("gfx1250", b"Linker: LLD 23.0.0", True), ("gfx1201", b"Linker: AMD LLD 22.0.0", True),
+     ("gfx1250", b"Linker: LLD 24.0.0", False), ("gfx1250", b"", False), ("gfx942", b"Linker: LLD 23.0.0", False)],
+)  # fmt: skip
+def test_the_linkers_comment_dates_the_code(target, comment, early):
+    assert is_early(SimpleNamespace(target=find_target(target), data=comment)) is early

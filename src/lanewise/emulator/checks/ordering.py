@@ -28,7 +28,7 @@ from lanewise.isa.effects import SCALARS, Effects, Trait
 from lanewise.isa.instruction import Instruction
 from lanewise.isa.ordering.analysis import flow_of, possible_findings, trackers
 from lanewise.isa.ordering.findings import Finding
-from lanewise.isa.ordering.margins import Margins, is_compiled
+from lanewise.isa.ordering.margins import Margins, is_compiled, is_early
 from lanewise.isa.ordering.waits import is_flat
 from lanewise.llvm import Fields, Value, Variable, const, if_, select, u32, u64
 
@@ -51,7 +51,7 @@ class Paths:
 
     def __init__(self, code: CodeObject, kernel: Kernel, image: memoryview, kinds: frozenset[str]) -> None:
         self.flow = flow_of(code, image, kernel.start, kernel.descriptor.wave_size)
-        self.margins = Margins(self.flow, is_compiled(code, kernel))
+        self.margins = Margins(self.flow, is_compiled(code, kernel), is_early(code))
         self._trackers = trackers(kinds, code.target, self.flow.effects)
         self._faults: set[tuple[int, int]] = set()
         self._loads: dict[tuple[int, Queue | None], int] = {}  # where each one's lanes are noted

@@ -12,7 +12,7 @@ from lanewise.isa.disassembler import is_container
 from lanewise.isa.ordering.analysis import distinct_findings, flow_of
 from lanewise.isa.ordering.findings import Finding
 from lanewise.isa.ordering.flow import Code, Flow
-from lanewise.isa.ordering.margins import Margins, is_compiled
+from lanewise.isa.ordering.margins import Margins, is_compiled, is_early
 from lanewise.isa.places import describe_instruction
 from lanewise.isa.printer import format_instruction
 from lanewise.targets import Target
@@ -30,8 +30,8 @@ class Checked(NamedTuple):
     verdicts: list[Verdict]
 
 
-def _judge(name: str, flow: Flow, compiled: bool, describe: Callable[[int], str]) -> Checked:
-    margins = Margins(flow, compiled)
+def _judge(name: str, flow: Flow, compiled: bool, describe: Callable[[int], str], early: bool = False) -> Checked:
+    margins = Margins(flow, compiled, early)
     verdicts = [
         Verdict(finding, margins.excuse(finding), finding.lines(flow.code.target, describe))
         for finding in distinct_findings(flow, margins.excuse)
@@ -46,7 +46,7 @@ def _refuse_undecoded(flow: Flow, describe: Callable[[int], str]) -> None:
 
 
 def _check_object(code: CodeObject, lines: dict[int, str]) -> Iterator[Checked]:
-    image = bytes(code.image(0))
+    image, early = bytes(code.image(0)), is_early(code)
 
     def describe(wave_size: int, pc: int) -> str:
         return describe_instruction(code, image, wave_size, pc) + (f" ({lines[pc]})" if pc in lines else "")
@@ -56,7 +56,7 @@ def _check_object(code: CodeObject, lines: dict[int, str]) -> Iterator[Checked]:
         flow = flow_of(code, image, kernel.start, kernel.descriptor.wave_size)
         _refuse_undecoded(flow, partial(describe, flow.code.wave_size))
         reached.update(flow.blocks)
-        yield _judge(kernel.name, flow, is_compiled(code, kernel), partial(describe, flow.code.wave_size))
+        yield _judge(kernel.name, flow, is_compiled(code, kernel), partial(describe, flow.code.wave_size), early)
     wave_size = next((kernel.descriptor.wave_size for kernel in code.kernels.values()), code.target.wave_size)
     for name, symbol in code.functions.items():
         if symbol.address not in reached:

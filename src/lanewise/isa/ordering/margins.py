@@ -6,6 +6,7 @@ the time that instructions really take.
 """
 
 import heapq
+import re
 from collections.abc import Set
 from functools import cached_property
 
@@ -23,6 +24,7 @@ _JUMP_TIME = 4
 _TIMES = {"s_wait": LOAD_TIME, "s_barrier": LDS_TIME, "v_pk_": 2}  # by the start of the mnemonic
 _SLOW_TIME = 4  # of a WMMA, a transcendental or a vector memory instruction
 _LONGEST_ROUTE = 24
+_MENDED_LLVM = 24
 _V_NOP = (0x7E000000).to_bytes(4, "little")
 _TUNED_LENGTH = 300  # instructions
 
@@ -44,9 +46,15 @@ def is_compiled(code: CodeObject, kernel: Kernel) -> bool:
     return ".vgpr_spill_count" in kernel.metadata and function is not None and function.size > 0
 
 
+def is_early(code: CodeObject) -> bool:
+    """Whether it is gfx12 code from an LLVM that had yet to learn all its rules, going by the linker's comment."""
+    linker = re.search(rb"Linker: [\w ]*LLD (\d{1,3})\.", code.data) if code.target.major > 11 else None
+    return linker is not None and int(linker[1]) < _MENDED_LLVM
+
+
 class Margins:
-    def __init__(self, flow: Flow, is_compiled: bool) -> None:
-        self._flow, self._is_compiled = flow, is_compiled
+    def __init__(self, flow: Flow, is_compiled: bool, is_early: bool = False) -> None:
+        self._flow, self._is_compiled, self._is_early = flow, is_compiled, is_early
         self._is_tuned = not is_compiled and len(flow.effects) >= _TUNED_LENGTH
         self._within: dict[tuple[int, int], set[int]] = {}
 
@@ -90,7 +98,7 @@ class Margins:
     def _mistaken(self) -> Flow:
         """Before llvm/llvm-project#203292, gfx1250's copies to and from LDS were taken for vector ALU instructions."""
         flow, copies = self._flow, Trait.COPIES_TO_LDS | Trait.COPIES_FROM_LDS
-        if flow.code.target.major < 12 or not any(each.traits & copies for each in flow.effects.values()):
+        if not self._is_early:
             return flow
         instruction = decoder(flow.code.target, flow.code.wave_size).decode(_V_NOP)
         assert instruction
@@ -103,17 +111,14 @@ class Margins:
         return flow.altered(mistake)
 
     @cached_property
-    def _miscounted(self) -> Set[tuple[str, int, int]]:
-        if self._mistaken is self._flow:
-            return set()
-        real, seen = (
-            {finding[:3] for finding in possible_findings(flow) if finding.queue is None}
-            for flow in (self._flow, self._mistaken)
-        )
-        return real - seen
+    def _hazards_seen(self) -> Set[tuple[int, int]]:
+        return {(finding.first, finding.second) for finding in possible_findings(self._mistaken, ["hazard"])}
 
     def _is_overlooked(self, finding: Finding) -> bool:
-        return (finding.kind == "hazard" and self._has_longer_route(finding)) or finding[:3] in self._miscounted
+        if finding.kind == "wait":  # of those that s_wait_alu mends: llvm/llvm-project#178711, #203292 and #212481
+            return self._is_early and finding.queue is None and finding.registers != 0
+        is_miscounted = self._is_early and (finding.first, finding.second) not in self._hazards_seen
+        return is_miscounted or self._has_longer_route(finding)
 
     def excuse(self, finding: Finding) -> bool:
         if finding.is_advice or (self._is_compiled and self._is_overlooked(finding)):
