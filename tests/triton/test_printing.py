@@ -29,7 +29,7 @@ def test_device_print_and_device_assert(target, capsys):
         lw.KernelError, match=r"device assertion failed: 'a value is too large'.*test_printing"
     ) as caught:
         noisy_kernel[(1,)](x, 31.0, num_warps=2)
-    assert caught.value.kind == "trap"
+    assert caught.value.kind == "trap" and isinstance(caught.value, RuntimeError)
     assert "a value is too large" in capsys.readouterr().err
     noisy_kernel[(20,)](x, 1000.0, num_warps=2)
     lines = [f"pid ({index // 128}, 0, 0) idx ({index % 128:3}) value: {index / 4:f}" for index in range(len(x))]

@@ -41,6 +41,10 @@ _FLOATS: dict[str, Callable[[Any], object]] = {
 }
 
 
+class Trap(KernelError, RuntimeError):
+    """Programs expect a RuntimeError of a failed assertion. Other faults are none, so that no fallback hides them."""
+
+
 class _Parameter(NamedTuple):
     """One argument of the machine code."""
 
@@ -196,6 +200,8 @@ class Launcher:
                     reachable=addresses.reachable if device.checks else partial(addresses.reachable, values),
                 )
             except KernelError as error:
+                if error.kind == "trap":
+                    raise Trap(error.kind, error.message) from None
                 if error.kind == "bounds" and device.checks:
                     self._point_out_views(error, values)
                 raise
