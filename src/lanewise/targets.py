@@ -27,6 +27,11 @@ class Target:
     generic: tuple[tuple[str, int], ...] = ()  # generic targets whose code it runs, with their ELF machines
 
     @property
+    def version(self) -> tuple[int, int, int]:
+        """Major, minor and stepping, as the name spells them."""
+        return self.major, int(self.name[-2], 16), int(self.name[-1], 16)
+
+    @property
     def wave_size(self) -> int:
         return self.wave_sizes[0]
 

@@ -102,6 +102,21 @@ def test_a_long_hand_written_kernel_may_cut_it_finer():
     fault("hazard", lambda: run("gfx942", f"{work * 400}{MFMA}\n{READ}"))
 
 
+@pytest.mark.parametrize(
+    ("target", "first", "gap", "second"),
+    [
+        ("gfx942", "v_cmpx_le_u32 vcc, 0, v0", 2, MFMA),
+        ("gfx942", "global_store_dwordx4 v1, v[4:7], s[8:9]", 1, "v_mov_b32 v4, 0"),
+        ("gfx908", "v_accvgpr_read_b32 v2, a0", 0, "global_store_dword v1, v2, s[8:9]"),
+    ],
+)
+def test_what_miopen_and_tensile_do_only_warns_in_a_long_kernel(target, first, gap, second):
+    body = "\n".join([first, *["s_nop 0"] * gap, second])
+    fault("hazard", lambda: run(target, body))
+    with pytest.warns(TimingWarning):
+        run(target, "s_nop 0\n" * 400 + body)
+
+
 def test_counting_spills_does_not_make_a_kernel_compiled():
     """Tensile's metadata has the counts, but its functions have no size."""
     work = "v_mov_b32 v7, 0\n"

@@ -77,6 +77,7 @@ MACROS = {
             'ifnes "a", "b"', "ifeq 0", "ifne 0", "ifgt -1", "ifge 0", "iflt -1", "ifle 1",
         ])
     ),
+    "version": ".long .amdgcn.gfx_generation_number, .amdgcn.gfx_generation_minor, .amdgcn.gfx_generation_stepping",
     "alternate": ".altmacro\n.macro at n, text\nv_mov_b32 v\\n, \\text\n.long n\n.endm\ni = 3\nat %i * 2, <1 + 2>",
 }  # fmt: skip
 

@@ -36,7 +36,7 @@ def _target() -> Target:
 
 def get_device_capability(device: object = None) -> tuple[int, int]:
     target = _target()
-    return target.major, int(target.name[-2])
+    return target.version[:2]
 
 
 def get_device_properties(device: object = None) -> SimpleNamespace:

@@ -23,6 +23,7 @@ MAX_BYTES = 1 << 28
 TEXT = ".text"
 _DEFINITION = re.compile(rf"({SYMBOL.pattern}|\d+)\s*(:(?!:)|=(?!=))", re.ASCII)
 _REGISTER_COUNTS = (".amdgcn.next_free_vgpr", ".amdgcn.next_free_sgpr")
+_VERSION_SYMBOLS = tuple(f".amdgcn.gfx_generation_{part}" for part in ("number", "minor", "stepping"))
 _VARIANTS = {
     "rel32@lo": RelocationKind.REL32_LO, "rel32@hi": RelocationKind.REL32_HI, "rel32": RelocationKind.REL32,
     "rel64": RelocationKind.REL64, "abs32@lo": RelocationKind.ABS32_LO, "abs32@hi": RelocationKind.ABS32_HI,
@@ -63,7 +64,7 @@ class Program:
         self._counts_registers = any(".amdgcn.next_free" in text or ".include" in text for _, text in lines)
         self._assembled: dict[str, Assembled] = {}
         predefined = PREDEFINED_SYMBOLS | dict.fromkeys(_REGISTER_COUNTS, 0)
-        for name, value in (predefined | {".amdgcn.gfx_generation_number": target.major}).items():
+        for name, value in (predefined | dict(zip(_VERSION_SYMBOLS, target.version, strict=True))).items():
             self.scope.set_number(name, value)
 
     def assemble(self, run_directive: Callable[["Program", Cursor], None]) -> bytes:

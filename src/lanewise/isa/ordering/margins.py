@@ -1,8 +1,8 @@
 """Which findings are only warnings, because kernels that AMD ships have the like and work.
 
 The documented counts hold for the worst case. A compiler keeps to them, so a shortfall in compiled code is an accident,
-most often in inline assembly. But the long hand-written kernels of ROCm/aiter are tuned against hardware, and rely on
-the time that instructions really take.
+most often in inline assembly. But the long hand-written kernels of aiter, MIOpen and Tensile are tuned against
+hardware, and rely on the time that instructions really take.
 """
 
 import heapq

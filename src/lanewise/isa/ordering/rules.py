@@ -52,7 +52,7 @@ class Rule(NamedTuple):
     states: int  # the most that it asks for
     exactly: Callable[[Effects, Effects, Gap], int] | None = None  # where that depends on the instructions
     remedy: str = ""  # if it is not a no-op
-    tuned: int | None = None  # the least time that the kernels of ROCm/aiter leave, if they fall short
+    tuned: int | None = None  # the least time that the kernels of aiter, MIOpen and Tensile leave, if they fall short
     is_advice: bool = False  # a compiler or a large share of those kernels leave no time at all
 
 
@@ -173,7 +173,7 @@ def _gfx9(store_states: int) -> list[Rule]:
         Rule(
             "overwriting the data of a store of more than 64 bits",
             Side(Trait.VMEM, _wide_store_data, r"\w+_(store_(dwordx|format)|atomic_cmpswap)"),
-            Side(_ALU, _written(VECTORS)), store_states,
+            Side(_ALU, _written(VECTORS)), store_states, tuned=1,
         ),
     ]  # fmt: skip
 
@@ -308,7 +308,7 @@ def _mfma(target: Target) -> list[Rule]:
         rule("a memory instruction that reads an MFMA's result", Side(_MEMORY, _sources), "memory_read"),
         rule("overwriting an MFMA's result", writer, "overwrite", tuned=4),
         rule("overwriting an MFMA's C", writer, "overwrite_c", Side(Trait.MATRIX, _addend)),
-        Rule("an MFMA after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(Trait.MATRIX, _read(EXEC_MASK)), 4),
+        Rule("an MFMA after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(Trait.MATRIX, _read(EXEC_MASK)), 4, tuned=2),
     ]  # fmt: skip
 
 
@@ -324,7 +324,7 @@ _CDNA1 = [
     Rule("a read of an AGPR after v_accvgpr_write", _CDNA1_WRITE, Side(_ALU, _factors), 3),
     Rule(
         "a memory instruction that reads the result of v_accvgpr_read",
-        Side(Trait.VALU, _written(VECTORS), "v_accvgpr_read"), Side(_MEMORY, _sources), 2,
+        Side(Trait.VALU, _written(VECTORS), "v_accvgpr_read"), Side(_MEMORY, _sources), 2, tuned=0,
     ),
 ]  # fmt: skip
 
