@@ -106,6 +106,7 @@ def test_a_long_hand_written_kernel_may_cut_it_finer():
     ("target", "first", "gap", "second"),
     [
         ("gfx942", "v_cmpx_le_u32 vcc, 0, v0", 2, MFMA),
+        ("gfx908", "v_cmpx_le_u32 vcc, 0, v0", 2, MFMA),
         ("gfx942", "global_store_dwordx4 v1, v[4:7], s[8:9]", 1, "v_mov_b32 v4, 0"),
         ("gfx908", "v_accvgpr_read_b32 v2, a0", 0, "global_store_dword v1, v2, s[8:9]"),
     ],

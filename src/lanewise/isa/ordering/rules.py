@@ -313,13 +313,12 @@ def _mfma(target: Target) -> list[Rule]:
 
 
 _CDNA1_WRITE = Side(Trait.VALU, _written(AGPRS), "v_accvgpr_write")
-_CDNA1_READER = Side(_ALU, _read(-1), "v_mfma|v_accvgpr_write")
 _CDNA1 = [
     Rule(
         "an MFMA or v_accvgpr_write that reads a VGPR after a VALU wrote it",
-        Side(Trait.VALU, _written(VECTORS & ~AGPRS)), _CDNA1_READER, 2,
+        Side(Trait.VALU, _written(VECTORS & ~AGPRS)), Side(_ALU, _read(-1), "v_mfma|v_accvgpr_write"), 2,
     ),
-    Rule("v_accvgpr_write after a VALU wrote EXEC", _VALU_WRITES_EXEC, _CDNA1_READER, 4),
+    Rule("v_accvgpr_write after a VALU wrote EXEC", _VALU_WRITES_EXEC, Side(_ALU, _read(-1), "v_accvgpr_write"), 4),
     Rule("an MFMA that reads C after v_accvgpr_write", _CDNA1_WRITE, Side(Trait.MATRIX, _addend), 1),
     Rule("a read of an AGPR after v_accvgpr_write", _CDNA1_WRITE, Side(_ALU, _factors), 3),
     Rule(
