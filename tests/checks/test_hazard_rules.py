@@ -289,7 +289,8 @@ def test_what_an_early_llvm_overlooks_is_only_a_warning_in_its_code(lines):
         return {Margins(flow, *origin).excuse(each) for each in possible_findings(flow) if not each.is_advice}
 
     assert excuses(True, True) == {True}
-    assert excuses(True, False) == excuses(False, True) == {False}
+    assert excuses(False, True) == {False}
+    assert excuses(True, False) == {lines[0].startswith("v_wmma")}  # later versions still miscount wait states
     if lines[0].startswith("v_wmma"):
         assert excuses(True, True, copy="global_store_b32 v2, v1, s[8:9]") == {False}
 
@@ -301,3 +302,15 @@ def test_what_an_early_llvm_overlooks_is_only_a_warning_in_its_code(lines):
 )  # fmt: skip
 def test_the_linkers_comment_dates_the_code(target, comment, early):
     assert is_early(SimpleNamespace(target=find_target(target), data=comment)) is early
+
+
+@pytest.mark.parametrize(("between", "overlooked"), [(18, False), (19, True)])
+def test_a_result_beyond_llvms_horizon_is_only_a_warning_in_compiled_code(between, overlooked):
+    target = find_target("gfx950")
+    first = mfma(lw.instruction(target, "v_mfma_f32_32x32x4_2b_f16"), "v", 0)
+    filler = [f"$vgpr90 = V_MOV_B32_e32 0, {EXEC}"] * between
+    (lines,) = padded(target, [[first, *filler, f"$vgpr91 = V_MOV_B32_e32 $vgpr0, {EXEC}"]])
+    assert missing(target, lines) == overlooked
+    flow = flow_of(target, [line for line in lines if not PADDING.match(line)])
+    (finding,) = possible_findings(flow)
+    assert Margins(flow, is_compiled=True).excuse(finding) is overlooked

@@ -24,6 +24,7 @@ _JUMP_TIME = 4
 _TIMES = {"s_wait": LOAD_TIME, "s_barrier": LDS_TIME, "v_pk_": 2}  # by the start of the mnemonic
 _SLOW_TIME = 4  # of a WMMA, a transcendental or a vector memory instruction
 _LONGEST_ROUTE = 24
+_LLVM_HORIZON = 19  # wait states; one short of what the longest MFMAs of gfx950 need
 _MENDED_LLVM = 24
 _V_NOP = (0x7E000000).to_bytes(4, "little")
 _TUNED_LENGTH = 300  # instructions
@@ -80,8 +81,8 @@ class Margins:
             self._within[first, time] = self._reached_within(first, time)
         return second not in self._within[first, time]
 
-    def _has_longer_route(self, finding: Finding) -> bool:
-        """Where routes join, LLVM 22 measures only the one that it happens to try first."""
+    def _is_mismeasured(self, finding: Finding) -> bool:
+        """Where routes join, LLVM 22 measures only the one that it happens to try first. Nor does it look far back."""
         flow, lengths = self._flow, set()
         pending, seen = [(pc, 0) for pc in flow.following(finding.first)], set()
         while pending:
@@ -92,13 +93,13 @@ class Margins:
                 seen.add(place)
                 states += wait_states(self._mistaken.effects[pc], flow.code.target)
                 pending += [(following, states) for following in flow.following(pc)]
-        return max(lengths, default=0) - min(lengths, default=0) >= finding.severity
+        return max(lengths, default=0) >= min(min(lengths, default=0) + finding.severity, _LLVM_HORIZON)
 
     @cached_property
     def _mistaken(self) -> Flow:
-        """Before llvm/llvm-project#203292, gfx1250's copies to and from LDS were taken for vector ALU instructions."""
+        """LLVM counts gfx1250's copies to and from LDS as wait states, as if they were vector ALU instructions."""
         flow, copies = self._flow, Trait.COPIES_TO_LDS | Trait.COPIES_FROM_LDS
-        if not self._is_early:
+        if flow.code.target.major < 12 or not any(each.traits & copies for each in flow.effects.values()):
             return flow
         instruction = decoder(flow.code.target, flow.code.wave_size).decode(_V_NOP)
         assert instruction
@@ -117,8 +118,8 @@ class Margins:
     def _is_overlooked(self, finding: Finding) -> bool:
         if finding.kind == "wait":  # of those that s_wait_alu mends: llvm/llvm-project#178711, #203292 and #212481
             return self._is_early and finding.queue is None and finding.registers != 0
-        is_miscounted = self._is_early and (finding.first, finding.second) not in self._hazards_seen
-        return is_miscounted or self._has_longer_route(finding)
+        is_miscounted = self._mistaken is not self._flow and (finding.first, finding.second) not in self._hazards_seen
+        return is_miscounted or self._is_mismeasured(finding)
 
     def excuse(self, finding: Finding) -> bool:
         if finding.is_advice or (self._is_compiled and self._is_overlooked(finding)):
