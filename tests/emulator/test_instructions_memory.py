@@ -131,6 +131,17 @@ def test_swizzled_buffers(target, word3, swizzle, element, group):
     assert (out.rows(8, 4, np.int32) == records[:, 2:6]).all()
 
 
+@pytest.mark.parametrize(("target", "word3"), [("gfx950", GFX9), ("gfx1100", RDNA | 3 << 28)])
+def test_the_swizzle_bit_alone_changes_nothing(target, word3):
+    memory, wave = np.arange(1024, dtype=np.int32), find_target(target).wave_size
+    words = buffer_descriptor(find_target(target), memory.ctypes.data, 4096, 1024, word3)
+    words[1] |= 3 << 30
+    out = run(
+        target, "buffer_load_dwordx4 v[8:11], v0, s[0:3], 0 offen", {0: 16 * LANE[:wave]}, {0: words}, memory=[memory]
+    )
+    assert (out.rows(8, 4, np.int32) == memory[: 4 * wave].reshape(wave, 4)).all()
+
+
 def f32(*values):
     return np.array(values, np.float32).view(np.uint32).tolist()
 

@@ -191,6 +191,22 @@ def test_c_may_be_a_constant(target, name, constant):
     assert_product(inst, d, {**matrices(inst, registers), "C": np.array(float(constant))})
 
 
+@pytest.mark.parametrize(("format", "swap"), [("f16", 1), ("f16", 4), ("i8", 2)])
+def test_rdna3_copies_may_hold_k_in_another_order_if_a_and_b_both_do(format, swap):
+    inst = lw.instruction("gfx1100", a=format)
+    registers = small_registers(inst)
+    expected, report = launch(inst, registers)
+    assert report.approximate == ()
+    order = np.arange(inst.registers["A"]) ^ swap
+    registers["A"][:, 16:] = registers["A"][order, :16]
+    with pytest.raises(lw.KernelError, match="copies"):
+        launch(inst, registers)
+    registers["B"][:, 16:] = registers["B"][order, :16]
+    d, report = launch(inst, registers)
+    assert_same_bits(d, expected)
+    assert report.approximate == (inst.name,)
+
+
 @pytest.mark.parametrize(("wave", "operand", "lane"), [(32, "A", 17), (64, "B", 63)])
 def test_rdna3_copies_must_agree(wave, operand, lane):
     inst = lw.instruction("gfx1100", a="f16", wave=wave)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from enum import IntEnum
 from functools import cache, partial
 
 from lanewise.arithmetic.conversion import MAGNITUDE, SIGN, narrow, widen
@@ -10,8 +11,8 @@ from lanewise.arithmetic.tile import Grid, Product, Tile
 from lanewise.arithmetic.unpack import Source, join_words
 from lanewise.llvm.control import Variable, allocate, define, for_range, if_, return_
 from lanewise.llvm.function import Function
-from lanewise.llvm.types import ptr, u32
-from lanewise.llvm.value import Value, const, copy_bytes
+from lanewise.llvm.types import boolean, ptr, u32
+from lanewise.llvm.value import Operand, Value, const, copy_bytes
 from lanewise.matrix import Layout, MatrixInstruction, instruction
 from lanewise.matrix.layout import REGISTER_BITS
 from lanewise.matrix.modifiers import IGNORED, NAMES
@@ -20,12 +21,18 @@ from lanewise.targets import Target
 _COPY_LANES = 16  # RDNA3 repeats A and B in every group of this many lanes
 
 
+class Copies(IntEnum):
+    EQUAL = 0
+    REORDERED = 1  # alike in A and B, so that each copy gives the same sum. rocWMMA does this.
+    UNEQUAL = 2
+
+
 def matrix_routine(
     name: str, target: Target, wave_size: int, fields: Mapping[str, int], *, fp16_ovfl: bool, flush_f32: bool
 ) -> Function:
     """`u32 (d, a, b, c or index, scale_a, scale_b)`, each a pointer to the operand's first register.
 
-    D may overlap any other operand. The result is 0, or 1 if RDNA3's copies of A or B differ, and D is then unchanged.
+    D may overlap any other operand. The result says how RDNA3's `Copies` compare. If unequal, D is unchanged.
     """
     inst = modified_instruction(name, target, wave_size, fields)
     return _routine(inst, rule_of(inst, fp16_ovfl=fp16_ovfl, flush_f32=flush_f32))
@@ -63,9 +70,14 @@ def _routine(inst: MatrixInstruction, rule: Rule) -> Function:
 def _execute(
     inst: MatrixInstruction, rule: Rule, d: Value, a: Value, b: Value, third: Value, scale_a: Value, scale_b: Value
 ) -> Value:
-    if len(inst.layout("A").copies) > 1:
-        with if_(_copies_differ(inst, "A", a) | _copies_differ(inst, "B", b), likely=False):
-            return_(1)
+    copies = Variable(const(u32, Copies.EQUAL))
+    for lane in inst.layout("A").copies[1:]:
+        with if_(_copy_differs(inst, a, b, lane, 0), likely=False):
+            copies.value, differs = Copies.REORDERED, Variable(const(boolean, 1))
+            with for_range(1, inst.registers["A"]) as swap:
+                differs.value &= _copy_differs(inst, a, b, lane, swap)
+            with if_(differs.value):
+                return_(Copies.UNEQUAL)
     a, b = _modified(inst, "A", a), _modified(inst, "B", b)
     product = Product(_tile(inst, rule), a, b, third if inst.sparse else scale_a, scale_b)
     c = d if inst.sparse else third
@@ -78,7 +90,7 @@ def _execute(
         _read_accumulators(inst, rule, c, accumulators)
         product.add_to(accumulators)
         _write_accumulators(inst, rule, accumulators, d)
-    return const(u32, 0)
+    return copies.value
 
 
 def _tile(inst: MatrixInstruction, rule: Rule) -> Tile:
@@ -117,15 +129,14 @@ def _source(inst: MatrixInstruction, operand: str, layout: Layout, lanes: int) -
     return Source(inst.format(operand), layout.width, strips, places, inst.wave * 4)
 
 
-def _copies_differ(inst: MatrixInstruction, operand: str, registers: Value) -> Value:
-    group = u32[_COPY_LANES]
+def _copy_differs(inst: MatrixInstruction, a: Value, b: Value, lane: int, swap: Operand) -> Value:
+    """Compares the copy that starts at `lane` with the first, taking register n of one with n ^ `swap` of the other."""
+    group, size = u32[_COPY_LANES], inst.wave * 4
     differences = Variable(const(group, 0))
-    with for_range(0, inst.registers[operand]) as register:
-        first, *copies = (
-            (registers + (register * inst.wave + lane) * 4).load(group) for lane in inst.layout(operand).copies
-        )
-        for copy in copies:
-            differences.value |= first ^ copy
+    with for_range(0, inst.registers["A"]) as register:
+        for operand in (a, b):
+            copy = (operand + (register ^ swap) * size + lane * 4).load(group)
+            differences.value |= (operand + register * size).load(group) ^ copy
     return differences.value.reduce("or") != 0
 
 

@@ -2,7 +2,7 @@
 
 from lanewise.emulator import state
 from lanewise.emulator.handler import Handler, Site
-from lanewise.emulator.matrix import is_exact, matrix_routine
+from lanewise.emulator.matrix import Copies, is_exact, matrix_routine
 from lanewise.emulator.numbers import NUMBERS
 from lanewise.emulator.state import Status
 from lanewise.isa.instruction import Kind
@@ -59,5 +59,9 @@ def multiply(h: Handler) -> None:
     inst = instruction(h.target, h.name, wave=h.wave_size)
     h.spend(inst.blocks * inst.m * inst.n * inst.k // _PRODUCTS_PER_FUEL)
     operands = [h.vgpr("vdst"), h.vgpr("src0"), h.vgpr("src1"), _addend(h)]
-    with if_(invoke(routine, *operands, _scale(h, "scale_src0", 0), _scale(h, "scale_src1", 2)) != 0, likely=False):
-        h.stop(Status.UNEQUAL_COPIES)
+    copies = invoke(routine, *operands, _scale(h, "scale_src0", 0), _scale(h, "scale_src1", 2))
+    if len(inst.layout("A").copies) > 1:
+        with if_(copies == Copies.UNEQUAL, likely=False):
+            h.stop(Status.UNEQUAL_COPIES)
+        with if_(copies == Copies.REORDERED, likely=False):
+            h.approximate()  # no source says in which order hardware then adds

@@ -27,9 +27,10 @@ class Descriptor:
     def __init__(self, address: Value, target: Target) -> None:
         low, high = address.load(u64, 4), (address + 8).load(u64, 4)
         word3 = high >> 32
-        if target.has("wide_buffers"):
+        self._is_wide = target.has("wide_buffers")
+        if self._is_wide:
             self.base, self.records = low.field(0, 57), low >> 57 | high.field(0, 38) << 7
-            self.plain_stride, self.swizzled = word3.field(12, 14), word3.field(28, 1) != 0
+            self.plain_stride, self._swizzled = word3.field(12, 14), word3.field(28, 1) != 0
             self.stride = self.plain_stride << (0x5320 >> word3.field(26, 2) * 4 & 7)  # times 1, 4, 8 or 32
             self.index_stride, self.adds_lane, self.element_size = const(u64, 32), const(boolean, 0), const(u64, 16)
             self.range_rule = select(word3.field(29, 1) != 0, const(u64, _INDEX_AND_OFFSET), _RAW)
@@ -39,15 +40,20 @@ class Descriptor:
         self.index_stride, self.adds_lane = 8 << word3.field(21, 2), word3.field(23, 1) != 0
         if target.major == 9:
             self.stride = self.plain_stride | select(self.adds_lane, word3.field(15, 4) << 14, 0)
-            self.swizzled, self.element_size, self.range_rule = low >> 63 != 0, const(u64, 4), const(u64, _RAW)
+            self._swizzled, self.element_size, self.range_rule = low >> 63 != 0, const(u64, 4), const(u64, _RAW)
             self.is_bound = self.adds_lane | (word3.field(15, 4) != 0)
         else:
-            self.stride, self.swizzled, self.is_bound = self.plain_stride, low >> 62 != 0, word3.field(12, 6) != 0
+            self.stride, self._swizzled, self.is_bound = self.plain_stride, low >> 62 != 0, word3.field(12, 6) != 0
             self.element_size, self.range_rule = select(low >> 62 == 3, const(u64, 16), 4), word3.field(28, 2)
 
     @property
     def is_raw(self) -> Value:
-        return ~(self.swizzled | self.adds_lane) & self.is_bound & (self.range_rule == _RAW)
+        """For an access with no index."""
+        return ~(self.swizzles(False) | self.adds_lane) & self.is_bound & (self.range_rule == _RAW)
+
+    def swizzles(self, indexed: bool) -> Value:
+        """Before gfx1250 there is no swizzle without an index or the lane's number. HipKittens counts on that."""
+        return self._swizzled & (self.adds_lane | (indexed or self._is_wide))
 
 
 # OOB_SELECT on RDNA: what is compared with NUM_RECORDS.
@@ -93,16 +99,12 @@ def _place(
 ) -> None:  # fmt: skip
     """Set each lane's address, and the lanes in range, for any descriptor."""
     descriptor, in_range = Descriptor(resource, target), Variable(mask)
-    records, rule, adds_lane, swizzles = (
-        descriptor.records,
-        descriptor.range_rule,
-        descriptor.adds_lane,
-        descriptor.swizzled,
-    )
+    records, rule = descriptor.records, descriptor.range_rule
+    adds_lane, swizzles = descriptor.adds_lane, descriptor.swizzles(indexed)
     stride = descriptor.plain_stride if formatted else descriptor.stride
     is_rdna = target.major > 9 and not target.has("wide_buffers")
-    if is_rdna:  # an index register replaces the lane's number, and there is no swizzle without one of them
-        adds_lane, swizzles = adds_lane & (not indexed), swizzles & (adds_lane | indexed)
+    if is_rdna:  # an index register replaces the lane's number
+        adds_lane &= not indexed
     with each_lane(mask) as lane:
         offset = ((offsets + lane * 4).load(u32, 4) + addend).to(u64)
         index = (indices + lane * 4).load(u32, 4).to(u64) + select(adds_lane, lane, 0)
