@@ -5,6 +5,8 @@ import gc
 import os
 import runpy
 import sys
+from contextlib import suppress
+from importlib import import_module
 from types import TracebackType
 
 import click
@@ -49,9 +51,19 @@ def command(
     is_default = click.get_current_context().get_parameter_source("target") is click.core.ParameterSource.DEFAULT
     if is_default and any(word.partition("=")[0] == "--target" for word in arguments):
         click.echo(f"Running on {target}: a --target after the script's name goes to the script", err=True)
+    _import_torch_for_good()
     activate(target, threads=threads, check=check, max_instructions=max_instructions)
     redirect_cuda()
     run_script(script, arguments, is_module)
+
+
+def _import_torch_for_good() -> None:
+    """Searching torch's modules for garbage would add a third to their cost. Triton's have to be freed at exit."""
+    gc.disable()
+    with suppress(ImportError):  # `activate` says what to install
+        import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 
 def run_script(script: str, arguments: tuple[str, ...], is_module: bool = False) -> None:
