@@ -225,3 +225,10 @@ def test_wrong_arguments():
     ):
         with pytest.raises(lw.Error, match=reason):
             call()
+
+
+@pytest.mark.parametrize(
+    "use", [".data\n.quad note", "s_add_u32 s0, s0, note@rel32@lo", ".set n, note\n.data\n.quad n"]
+)
+def test_an_address_in_a_section_that_is_not_loaded_is_refused(use):
+    assert "not loaded" in str(error_of(f"{KERNEL}\n.text\n{use}\n.section .notes\nnote:"))

@@ -156,6 +156,8 @@ class Program:
                 return
             if value.symbol not in self.scope.labels and self.attributes_of(value.symbol).binding != Binding.WEAK:
                 raise cursor.error(self.scope.why_undefined(value.symbol), position)
+            if (label := self.scope.labels.get(value.symbol)) and not self.sections[label.section].flags & elf.ALLOC:
+                raise cursor.error(f"{value.symbol} is in section {label.section}, which is not loaded", position)
             if value.variant and value.variant not in _VARIANTS:
                 raise cursor.error(f"unknown @{value.variant}; there are {listing(_VARIANTS, 'and')}", position)
             kind = _VARIANTS.get(value.variant) or RelocationKind[f"{'REL' if is_literal else 'ABS'}{8 * size}"]
