@@ -90,11 +90,12 @@ def test_a_16_bit_atomic_may_share_its_dword_with_what_lies_outside(target, star
     assert memory.tolist() == [7] * start + [10] * len(bins) + [7] * 11
 
 
-def test_without_checks_a_kernel_may_leave_a_view_but_not_its_base():
-    x, memory = torch.ones(5001), torch.zeros(5000)
-    with pytest.raises(lw.KernelError, match=r'out is a view of a larger tensor.*check="none"'):
-        kernels.add_kernel[(5,)](x, x, memory[:8], 5000, BLOCK=1024)
+def test_a_kernel_can_be_allowed_to_leave_a_view_but_not_its_base(monkeypatch):
     activate("gfx942", check="none")
+    x, memory = torch.ones(5001), torch.zeros(5000)
+    with pytest.raises(lw.KernelError, match=r"out is a view of a larger tensor.*LANEWISE_VIEWS=base"):
+        kernels.add_kernel[(5,)](x, x, memory[:8], 5000, BLOCK=1024)
+    monkeypatch.setenv("LANEWISE_VIEWS", "base")
     kernels.add_kernel[(5,)](x, x, memory[:8], 5000, BLOCK=1024)
     assert (memory == 2).all()
     with pytest.raises(lw.KernelError, match="past the end"):

@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -39,6 +40,10 @@ _FLOATS: dict[str, Callable[[Any], object]] = {
     "f32": ctypes.c_float,
     "fp64": float,
 }
+
+
+def _opens_bases() -> bool:
+    return os.environ.get("LANEWISE_VIEWS", "").strip().lower() == "base"
 
 
 class Trap(KernelError, RuntimeError):
@@ -163,7 +168,9 @@ class Launcher:
     def _point_out_views(self, error: KernelError, values: Sequence[object]) -> None:
         for (name, _, _), value in zip(self._parameters, values, strict=False):
             if f"({name})" in str(error) and addresses.is_partial_view(value):
-                error.add_note(f'{name} is a view of a larger tensor, all of which check="none" lets a kernel reach')
+                error.add_note(
+                    f"{name} is a view of a larger tensor, all of which LANEWISE_VIEWS=base opens to kernels"
+                )
 
     def __call__(
         self,
@@ -197,12 +204,12 @@ class Launcher:
                     values,
                     lds_bytes,
                     cluster=ctas if ctas > 1 else None,
-                    reachable=addresses.reachable if device.checks else partial(addresses.reachable, values),
+                    reachable=partial(addresses.reachable, values if _opens_bases() else ()),
                 )
             except KernelError as error:
                 if error.kind == "trap":
                     raise Trap(error.kind, error.message) from None
-                if error.kind == "bounds" and device.checks:
+                if error.kind == "bounds" and not _opens_bases():
                     self._point_out_views(error, values)
                 raise
         launches.instructions += report.instructions
