@@ -134,5 +134,5 @@ def pause(h):
         h.parameter("here", h.wave.fault_size.type, lambda site: site.pc),
         h.field("after"),
     )
-    h.wave.lds_history = 0  # so that no other wave runs between the two pauses around a store
+    h.wave.lds_history = h.wave.has_loaded = 0  # so that no other wave runs between the two pauses around a store
     Late.interrupt(h, h.following)
