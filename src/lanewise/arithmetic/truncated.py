@@ -136,7 +136,9 @@ def add_accumulators(patch: Patch, notes: Notes, c: Value, strange: Value, doubt
     with if_(strange, likely=False):
         doubt_tiny(c, doubt)
         if patch.has_bases:  # products too small for a scale of their own are right only if they count for nothing
-            doubt((products_scale == power(24 - NO_PRODUCT)) & (scale > power(24 - NO_PRODUCT - 33)) & (total != 0))
+            counts = power(24 - NO_PRODUCT - 33)
+            with if_((reduce(maximum, rows_of(scale)) > counts).any(), likely=False):
+                doubt((products_scale == power(24 - NO_PRODUCT)) & (scale > counts) & (total != 0))
     doubt(reduce(minimum, rows_of(scale)) < power(29 - 120))
     if patch.rule.arithmetic.step > 16:
         doubt(abs(total) > 57 << 24)  # sixteen products cannot reach this, and more would leave C no room
