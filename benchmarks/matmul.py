@@ -41,6 +41,7 @@ ROWS = {
     "gfx1250": "f32 f16 bf16 f16:narrow bf16:narrow fp8 bf8 fp6 bf6 fp4 fp8:scaled fp4:scaled i8 f16:sparse",
 }
 TILE, DEPTH, ROUNDS = 128, 64, 5
+UNUSUAL = {"zeros": "half zeros", "infinity": "one infinity (or NaN)", "wide": "a wide range"}
 _TRITON_SCALED = {"fp8": "e4m3", "bf8": "e5m2", "fp4": "e2m1"}
 
 
@@ -134,6 +135,11 @@ def measure(inst: lw.MatrixInstruction, size: int) -> list[str]:
         spoilt = b.copy()
         spoilt[0, 0] = np.inf if inst.b.non_finite == "ieee" else np.nan
         actions["infinity"] = partial(product, a, spoilt)
+    if scales:
+        wide = {name: random.integers(64, 130, codes.shape, np.uint8) for name, codes in scales.items()}
+        actions["wide"] = partial(product, a, b, **wide)
+    elif inst.a.exponent_bits == 8:  # as the tails of a peaked softmax
+        actions["wide"] = partial(product, np.exp(-30 * abs(a.astype(np.float64))).astype(a.dtype), b)
     chosen = ""
     if launch := triton_launch(inst, a, b, scales):
         actions["triton"] = launch
@@ -146,7 +152,7 @@ def measure(inst: lw.MatrixInstruction, size: int) -> list[str]:
         f"{rate / 1e9:.1f}",
         *(f"{seconds['numpy'] / seconds[name]:.3f}×" if name in seconds else "" for name in ("usual", "triton")),
         f"{rate / peer:.0f}×" if peer else "",
-        *(f"{seconds[name] / seconds['usual']:.2f}" if name in seconds else "" for name in ("zeros", "infinity")),
+        *(f"{seconds[name] / seconds['usual']:.2f}" if name in seconds else "" for name in UNUSUAL),
         chosen,
     ]
 
@@ -166,12 +172,7 @@ def main() -> None:
                     label = entry.replace(":narrow", f" to {inst.d}").replace(":", ", ")
                     rows.append([target, label, inst.arithmetic.algorithm, *measure(inst, options.size)])
     columns = ["target", "inputs", "algorithm", "G multiply-adds/s", "lw.matmul / NumPy", "Triton kernel / NumPy"]
-    columns += [
-        "lw.matmul / MMA-Sim",
-        "time with half zeros",
-        "time with one infinity (or NaN)",
-        "Triton's instruction",
-    ]
+    columns += ["lw.matmul / MMA-Sim", *(f"time with {each}" for each in UNUSUAL.values()), "Triton's instruction"]
     print_table(columns, rows, f"Matrix products of size {options.size}, one thread")
 
 
