@@ -139,7 +139,8 @@ def measure(inst: lw.MatrixInstruction, size: int) -> list[str]:
         wide = {name: random.integers(64, 130, codes.shape, np.uint8) for name, codes in scales.items()}
         actions["wide"] = partial(product, a, b, **wide)
     elif inst.a.exponent_bits == 8:  # as the tails of a peaked softmax
-        actions["wide"] = partial(product, np.exp(-30 * abs(a.astype(np.float64))).astype(a.dtype), b)
+        tails = np.exp(-30 * abs(a.astype(np.float64))) * (a != 0)
+        actions["wide"] = partial(product, tails.astype(a.dtype), b)
     chosen = ""
     if launch := triton_launch(inst, a, b, scales):
         actions["triton"] = launch
