@@ -3,7 +3,8 @@
 import pytest
 
 import lanewise as lw
-from tests.isa.sources import MACROS, MOVE, llvm_bytes
+from lanewise import codeobject
+from tests.isa.sources import KERNEL, MACROS, MOVE, llvm_bytes
 from tests.support import lanewise
 
 
@@ -49,3 +50,9 @@ def test_includes_stay_within_their_folders(tmp_path):
     for name in ("move.inc", "../library/move.inc", library / "move.inc"):
         with pytest.raises(lw.Error, match="is not within"):
             lw.assemble(f'.include "{name}"', "gfx942", file=str(source))
+
+
+def test_a_macro_may_share_its_kernels_name():
+    name = codeobject.read(lw.assemble(KERNEL)).kernels.popitem()[0]
+    text = KERNEL.replace("amdhsa.kernels:", f"note: {name}\namdhsa.kernels:")
+    assert lw.assemble(f".macro {name}\n.error\n.endm\n{text}") == lw.assemble(text)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanewise.isa.assembler.macro_arguments import Parameter, bind, read_arguments, read_parameters, substitute
-from lanewise.isa.assembler.reading import Code, read_lines
+from lanewise.isa.assembler.reading import METADATA_END, Code, read_lines
 from lanewise.isa.syntax.expressions import SYMBOL, Scope, symbol_name
 from lanewise.isa.syntax.source import NAME, Cursor, Line, listing
 
@@ -70,12 +70,15 @@ class Expander:
         }  # fmt: skip
 
     def expand(self) -> Generator[Code, None, None]:
+        in_metadata = False
         while self._frames:
             frame = self._frames[-1]
             for code in frame.lines:
                 is_on = not self._conditions or self._conditions[-1].is_on
-                head = _HEAD.match(code.text) if self._macros or "." in code.text else None
+                in_metadata = in_metadata and not METADATA_END.match(code.text)
+                head = _HEAD.match(code.text) if not in_metadata and (self._macros or "." in code.text) else None
                 word = head[2].lower() if head else ""
+                in_metadata |= word == ".amdgpu_metadata"  # where `.name: k` is no label before a macro
                 if head and (word in _CONDITIONS or word in self._directives or head[2] in self._macros):
                     if is_on and head[1]:
                         yield Code(code.line, head[1])
